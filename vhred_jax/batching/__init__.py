@@ -1,0 +1,1 @@
+"""Token arrays -> packed batches of one fixed shape. NumPy only."""

@@ -1,0 +1,1 @@
+"""absl flags -> frozen settings -> one library call. The only reader of flags."""

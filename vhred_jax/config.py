@@ -1,0 +1,196 @@
+"""Every setting of training, evaluation and generation. The defaults are the `default` preset."""
+
+import dataclasses
+from functools import partial
+
+from vhred_jax.errors import UserError
+from vhred_jax.settings import Settings, setting
+
+BUILT_IN_CORPUS = "chitchat"
+SPLITS = ("train", "validation", "test")
+SEED_LIMIT = 2**32
+DEFAULT_EPOCHS, DEFAULT_LEAST_STEPS = 2, 1000
+
+_HIERARCHICAL = ("vhred", "hred")
+_data = partial(setting, group="Data")
+_model = partial(setting, group="Model")
+_hierarchy = partial(setting, group="Model", models=_HIERARCHICAL)
+_latent = partial(setting, group="Latent", models=("vhred",))
+_training = partial(setting, group="Training")
+_batches = partial(setting, group="Batches")
+_monitoring = partial(setting, group="Validation, logs and checkpoints")
+_devices = partial(setting, group="Devices")
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(Settings):
+    """All that decides a training run."""
+
+    # The data is compared by content when a run resumes, so it may move.
+    data: str = _data(
+        BUILT_IN_CORPUS, "A JSON Lines file, a folder of split files, or the built-in `chitchat`.", defines_run=False
+    )
+    encoding: str = _data("", "Text encoding of the data, if not UTF-8, UTF-16 or Windows-1252.", defines_run=False)
+    tokenizer: str = _data("subword", "How text becomes tokens.", choices=("subword", "word", "whitespace"))
+    vocabulary_size: int = _data(4000, "Most token types, with the unknown and end tokens.", at_least=3)
+    pad_vocabulary: bool = _data(False, "Keep the softmax at vocabulary_size where the corpus has fewer types.")
+
+    model: str = _model("vhred", "hred has no latent; lm has no encoder or context.", choices=(*_HIERARCHICAL, "lm"))
+    embedding_size: int = _model(128, "Width of token embeddings.", at_least=1)
+    encoder: str = _hierarchy("bidirectional", "Directions of the turn encoder.", choices=("forward", "bidirectional"))
+    encoder_size: int = _hierarchy(64, "Width of the encoder GRU, per direction.", at_least=1)
+    context_size: int = _hierarchy(192, "Width of the context GRU.", at_least=1)
+    context_projection: bool = _hierarchy(False, "Put a tanh layer between the encoder and the context GRU.")
+    decoder: str = _model("gru", "The decoder's cell.", choices=("gru", "lstm"))
+    decoder_size: int = _model(320, "Width of the decoder.", at_least=1)
+    conditioning: str = _hierarchy(
+        "every_step",
+        "How context and z reach the decoder: its initial state only, also every step, or through a learned gate.",
+        choices=("initial_state", "every_step", "gated"),
+    )
+    output_layer: str = _model(
+        "tied",
+        "direct: softmax on the decoder state. projected: through a layer of embedding width that also sees the "
+        "input and context. tied: the same, with the embeddings as softmax weights.",
+        choices=("direct", "projected", "tied"),
+    )
+    initializer: str = _model(
+        "scaled",
+        "scaled: by fan-in, with output biases at the unigram log-probabilities. paper: standard deviation 0.01.",
+        choices=("scaled", "paper"),
+    )
+
+    latent_size: int = _latent(16, "Dimensions of z.", at_least=1)
+    latent_hidden_size: int = _latent(128, "Width of the two hidden layers of prior and posterior.", at_least=1)
+    variance_scale: float = _latent(1.0, "Factor on the softplus that gives the variance.", above=0)
+    kl_anneal_steps: int = _latent(500, "Steps over which the KL weight rises from 0 to 1.", at_least=0)
+    kl_floor: float = _latent(4.0, "Nats per turn below which a batch's mean KL is not penalised.", at_least=0)
+
+    seed: int = _training(0, "Decides initial weights, data order and all noise.", at_least=0, below=SEED_LIMIT)
+    steps: int = _training(0, "Length of the run in updates; 0 if unset.", at_least=0, below=2**31)
+    epochs: float = _training(
+        0.0,
+        f"Length of the run in passes over the data; 0 if unset. With neither: {DEFAULT_EPOCHS} epochs or "
+        f"{DEFAULT_LEAST_STEPS} steps, whichever is longer.",
+        at_least=0,
+    )
+    init_from: str = _training("", "Start from the best weights and the tokeniser of this run folder.")
+    learning_rate: float = _training(4e-3, "Adam's peak rate.", above=0)
+    schedule: str = _training(
+        "linear", "The rate after warm-up: falling to zero, or flat.", choices=("linear", "constant")
+    )
+    warmup_fraction: float = _training(0.02, "Share of the run over which the rate rises.", at_least=0, below=1)
+    weight_decay: float = _training(0.05, "Decoupled weight decay on matrices.", at_least=0)
+    clip_norm: float = _training(1.0, "Largest global gradient norm.", above=0)
+    dropout: float = _training(0.05, "Rate on embeddings and decoder outputs, one mask per turn.", at_least=0, below=1)
+    word_drop: float = _training(0.0, "Chance that a decoder input becomes the unknown token.", at_least=0, below=1)
+    score_first_turn: bool = _training(True, "Also learn each dialogue's first turn, as the paper does.")
+
+    batch_tokens: int = _batches(1024, "Most decoded tokens in a step, over all devices.", at_least=2)
+    batch_dialogues: int = _batches(0, "Most dialogues in a step; 0 for as many as fit.", at_least=0)
+    piece_tokens: int = _batches(
+        128, "A longer dialogue is cut between turns, and goes on in the next step from its carried state.", at_least=1
+    )
+    max_turn_tokens: int = _batches(256, "Training shortens longer turns. Scoring never does.", at_least=2)
+
+    validate_every: int = _monitoring(0, "Steps between validations; 0 for one to four an epoch.", at_least=0)
+    patience: int = _monitoring(4, "Validations without a new best that are tolerated before stopping.", at_least=0)
+    patience_margin: float = _monitoring(
+        0.0, "If set, only validations worse than the previous one by this share use up patience.", at_least=0
+    )
+    log_every: int = _monitoring(50, "Steps between lines of metrics.jsonl.", at_least=1, defines_run=False)
+    checkpoint_every: int = _monitoring(
+        500, "Steps between checkpoints. Each new best is saved too.", at_least=1, defines_run=False
+    )
+
+    precision: str = _devices("float32", "Type of matrix products in training.", choices=("float32", "bfloat16"))
+    accumulate: int = _devices(
+        1,
+        "Work through each batch in this many parts: the same update in less memory.",
+        at_least=1,
+        below=1025,
+        defines_run=False,
+    )
+    deterministic: bool = _devices(True, "On GPUs, use only kernels that repeat bit for bit.", defines_run=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps and self.epochs:
+            raise UserError(f"--steps={self.steps} and --epochs={self.epochs:g} both set the run's length: give one.")
+        if self.max_turn_tokens > self.batch_tokens:
+            raise UserError(
+                f"--max_turn_tokens={self.max_turn_tokens} is more than --batch_tokens={self.batch_tokens}: "
+                "a turn must fit in a batch. Lower the first or raise the second."
+            )
+
+    @property
+    def has_context(self) -> bool:
+        return self.model in _HIERARCHICAL
+
+    @property
+    def has_latent(self) -> bool:
+        return self.model == "vhred"
+
+    @property
+    def decodes_first_turn(self) -> bool:
+        """The language model has no other way to read a first turn, even one that it is not scored on."""
+        return self.score_first_turn or not self.has_context
+
+
+_cluster = partial(setting, group="Several hosts")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster(Settings):
+    """How this process finds the others of its launch."""
+
+    distributed: bool = _cluster(False, "Join the other processes of a Slurm, MPI, Kubernetes or Cloud TPU launch.")
+    coordinator_address: str = _cluster("", "HOST:PORT of process 0, where nothing is detected.")
+    num_processes: int = _cluster(0, "Processes in the launch, with coordinator_address.", at_least=0)
+    process_id: int = _cluster(-1, "This process's number from 0, with coordinator_address.", at_least=-1)
+    host_timeout_seconds: int = _cluster(100, "How long to wait for a host that does not answer.", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = (bool(self.coordinator_address), self.num_processes > 0, self.process_id >= 0)
+        if any(given) and not all(given):
+            raise UserError("--coordinator_address, --num_processes and --process_id go together: give all three.")
+        if self.process_id >= self.num_processes:
+            raise UserError(f"--process_id={self.process_id} must be below --num_processes={self.num_processes}.")
+        host, _, port = self.coordinator_address.rpartition(":")
+        if self.coordinator_address and not (host and port.isdecimal()):
+            raise UserError(f"--coordinator_address={self.coordinator_address} must have the form HOST:PORT.")
+
+
+_scoring = partial(setting, group="Scoring")
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring(Settings):
+    """How likelihood is estimated where there is a latent."""
+
+    importance_samples: int = _scoring(100, "Draws of z per turn. Time grows in proportion.", at_least=1)
+    seed: int = _scoring(0, "Decides the draws of z.", at_least=0, below=SEED_LIMIT)
+
+
+_decoding = partial(setting, group="Decoding")
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoding(Settings):
+    """How replies are generated."""
+
+    method: str = _decoding("sample", "How each token is chosen. z is drawn either way.", choices=("sample", "greedy"))
+    samples: int = _decoding(1, "Replies per context, each with its own z.", at_least=1, below=100_001)
+    temperature: float = _decoding(1.0, "Divides the logits when sampling.", above=0)
+    min_length: int = _decoding(2, "Fewest tokens in a reply.", at_least=0)
+    max_length: int = _decoding(100, "Most tokens in a reply.", at_least=1, below=10_001)
+    allow_unknown: bool = _decoding(False, "Let replies contain the unknown token.")
+    seed: int = _decoding(0, "Decides z and the sampled tokens.", at_least=0, below=SEED_LIMIT)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_length > self.max_length:
+            raise UserError(f"--min_length={self.min_length} is more than --max_length={self.max_length}.")
+        if self.method == "greedy" and self.temperature != 1:
+            raise UserError(f"--temperature={self.temperature:g} has no meaning with --method=greedy: drop one.")

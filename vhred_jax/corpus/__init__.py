@@ -1,0 +1,1 @@
+"""Files -> dialogues -> splits -> token arrays. No JAX."""

@@ -1,0 +1,103 @@
+"""Dialogues as flat token arrays."""
+
+import dataclasses
+import functools
+import itertools
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vhred_jax.corpus.jsonl import Dialogue
+from vhred_jax.corpus.tokenizers import END, Tokenizer
+
+_TURNS_PER_CALL = 50_000  # bounds the Python lists that a tokeniser returns
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenCorpus:
+    """Turns are numbered through the whole corpus. They point into `tokens`, so views of it copy no text."""
+
+    tokens: np.ndarray  # end tokens are implied, not stored
+    turn_starts: np.ndarray  # [turns] index into tokens
+    turn_lengths: np.ndarray  # [turns] with the end token
+    dialogue_bounds: np.ndarray  # [dialogues + 1] first turn of each dialogue
+
+    @classmethod
+    def from_text(cls, dialogues: Sequence[Dialogue], tokenizer: Tokenizer) -> "TokenCorpus":
+        turns = list(itertools.chain.from_iterable(dialogues))
+        tokens, counts = [], []
+        for start in range(0, len(turns), _TURNS_PER_CALL):
+            encoded = tokenizer.encode(turns[start : start + _TURNS_PER_CALL])
+            tokens.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
+            counts.extend(map(len, encoded))
+        bounds = bounds_of(counts)
+        # One end token at the back keeps every start a valid index, even where all turns are empty.
+        flat = np.concatenate([*tokens, np.array([END], np.int32)])
+        return cls(flat, bounds[:-1], np.diff(bounds) + 1, bounds_of([len(dialogue) for dialogue in dialogues]))
+
+    def __len__(self) -> int:
+        return len(self.dialogue_bounds) - 1
+
+    @functools.cached_property
+    def turn_bounds(self) -> np.ndarray:
+        """[turns + 1] where each turn would begin if all were laid end to end, end tokens included."""
+        return bounds_of(self.turn_lengths)
+
+    @functools.cached_property
+    def turn_dialogues(self) -> np.ndarray:
+        """[turns] the dialogue that each turn belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.dialogue_bounds))
+
+    @functools.cached_property
+    def turn_numbers(self) -> np.ndarray:
+        """[turns] each turn's place in its dialogue, from 0."""
+        return np.arange(len(self.turn_lengths)) - self.dialogue_bounds[self.turn_dialogues]
+
+    def token_at(self, turn: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """The token at each position of each turn; the end token before its first word and after its last."""
+        inside = (position >= 0) & (position < self.turn_lengths[turn] - 1)
+        return np.where(inside, self.tokens[self.turn_starts[turn] + position * inside], END)
+
+    def shortened(self, limit: int) -> "TokenCorpus":
+        """Every turn cut to at most `limit` tokens, its end token among them."""
+        return dataclasses.replace(self, turn_lengths=np.minimum(self.turn_lengths, limit))
+
+    def with_openings(self) -> "TokenCorpus":
+        """An empty turn before each dialogue, which makes its first turn a reply like any other."""
+        firsts = self.dialogue_bounds[:-1]
+        return TokenCorpus(
+            self.tokens,
+            np.insert(self.turn_starts, firsts, 0),
+            np.insert(self.turn_lengths, firsts, 1),
+            self.dialogue_bounds + np.arange(len(self) + 1),
+        )
+
+    def blocks(self, turns: int) -> Iterator["TokenCorpus"]:
+        """Runs of whole dialogues, in order, of about this many turns each."""
+        first = 0
+        while first < len(self):
+            stop = min(int(np.searchsorted(self.dialogue_bounds, self.dialogue_bounds[first] + turns)), len(self))
+            bounds = self.dialogue_bounds[first : stop + 1]
+            span = slice(bounds[0], bounds[-1])
+            yield TokenCorpus(self.tokens, self.turn_starts[span], self.turn_lengths[span], bounds - bounds[0])
+            first = stop
+
+    def history_checksums(self) -> np.ndarray:
+        """[turns] a hash of each turn and those before it: an identity that no other dialogue or later turn moves."""
+        checksums: list[int] = []
+        for start, length, number in zip(self.turn_starts, self.turn_lengths, self.turn_numbers, strict=True):
+            words = self.tokens[start : start + length - 1].tobytes()
+            checksums.append(zlib.crc32(words + b"end", checksums[-1] if number else 0))
+        return np.array(checksums, np.uint32)
+
+    def token_counts(self, size: int) -> np.ndarray:
+        """[size] how often each token occurs, end tokens included."""
+        counts = np.bincount(self.tokens, minlength=size)
+        counts[END] = len(self.turn_lengths)
+        return counts
+
+
+def bounds_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Where each of these lengths starts when they are laid end to end, and where the last one stops."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

@@ -1,0 +1,1 @@
+"""Held-out likelihood and latent diagnostics."""

@@ -1,0 +1,1 @@
+"""Running trained weights over whole dialogues, for scoring and for decoding."""

@@ -1,0 +1,103 @@
+"""The exact softmax over the vocabulary, in chunks of rows so that all logits never exist at once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from vhred_jax.model.layers import matmul
+
+_CPU_CHUNK_ROWS, _ACCELERATOR_CHUNK_ROWS = 512, 4096
+
+
+class Softmax(NamedTuple):
+    table: jax.Array  # [vocabulary, features]
+    bias: jax.Array  # [vocabulary]
+
+
+def logits_of(precision: str, softmax: Softmax, features: jax.Array) -> jax.Array:
+    return matmul(features, softmax.table.T, precision) + softmax.bias
+
+
+def token_nats(precision: str, softmax: Softmax, features: jax.Array, targets: jax.Array, used: jax.Array) -> jax.Array:
+    """[rows] -log p(target). Only the first `used` rows are sure to be computed."""
+
+    def chunk(total: None, features: jax.Array, targets: jax.Array) -> tuple[None, jax.Array]:
+        return total, _nats_and_normalizer(logits_of(precision, softmax, features), targets)[0]
+
+    return _over_chunks(chunk, None, (features, targets), jnp.zeros(len(targets)), used)[1]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def total_nats(
+    precision: str, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
+) -> jax.Array:
+    """The sum of -log p(target) over the scored rows.
+
+    A sum's gradient is known up to a factor as soon as its logits are, so each chunk is differentiated on
+    the way forward. No logits are stored and none are computed twice.
+    """
+    return jnp.sum(jnp.where(scored, token_nats(precision, softmax, features, targets, _rows_used(scored)), 0))
+
+
+def _total_and_gradients(
+    precision: str, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
+) -> tuple[jax.Array, tuple[Softmax, jax.Array]]:
+    def chunk(totals: Any, features: jax.Array, targets: jax.Array, scored: jax.Array) -> tuple[Any, jax.Array]:
+        logits = logits_of(precision, softmax, features)
+        nats, normalizer = _nats_and_normalizer(logits, targets)
+        is_target = jnp.arange(logits.shape[1]) == targets[:, None]
+        d_logits = jnp.where(scored[:, None], jnp.exp(logits - normalizer[:, None]) - is_target, 0)
+        d_softmax = Softmax(matmul(d_logits.T, features, precision), d_logits.sum(0))
+        totals = jax.tree.map(jnp.add, totals, (jnp.sum(jnp.where(scored, nats, 0)), d_softmax))
+        return totals, matmul(d_logits, softmax.table, precision)
+
+    zeros = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, softmax))
+    (total, d_softmax), d_features = _over_chunks(
+        chunk, zeros, (features, targets, scored), jnp.zeros_like(features), _rows_used(scored)
+    )
+    return total, (d_softmax, d_features)
+
+
+def _scale_gradients(precision: str, gradients: Any, factor: jax.Array) -> tuple[Any, ...]:
+    return *jax.tree.map(lambda each: each * factor, gradients), None, None
+
+
+total_nats.defvjp(_total_and_gradients, _scale_gradients)
+
+
+def _nats_and_normalizer(logits: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+    normalizer = jax.nn.logsumexp(logits, axis=1)
+    return normalizer - jnp.take_along_axis(logits, targets[:, None], axis=1)[:, 0], normalizer
+
+
+def _rows_used(scored: jax.Array) -> jax.Array:
+    return jnp.max(scored * jnp.arange(1, len(scored) + 1))
+
+
+def _over_chunks(
+    chunk: Callable[..., tuple[Any, jax.Array]],
+    totals: Any,
+    inputs: tuple[jax.Array, ...],
+    out: jax.Array,
+    used: jax.Array,
+) -> tuple[Any, jax.Array]:
+    """Fold `chunk(totals, *rows of inputs)` over equal chunks, as far as rows are in use."""
+    rows = len(out)
+    count = -(-rows // (_CPU_CHUNK_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK_ROWS))
+    size = -(-rows // count)
+
+    def chunked(array: jax.Array) -> jax.Array:
+        padding = [(0, count * size - rows)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(count, size, *array.shape[1:])
+
+    def body(index: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        totals, values = chunk(carry[0], *(each[index] for each in chunks))
+        return totals, lax.dynamic_update_index_in_dim(carry[1], values, index, 0)
+
+    chunks = [chunked(each) for each in inputs]
+    totals, out = lax.fori_loop(0, (used + size - 1) // size, body, (totals, chunked(out)))
+    return totals, out.reshape(count * size, *out.shape[2:])[:rows]

@@ -1,0 +1,1 @@
+"""The ELBO, its noise and schedules, and importance weights, as pure functions."""

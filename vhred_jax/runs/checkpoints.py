@@ -1,0 +1,133 @@
+"""Orbax checkpoints, one folder a step, each with hashes that expose damage."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+from orbax.checkpoint import v1 as orbax
+
+from vhred_jax.errors import UserError
+
+log = logging.getLogger(__name__)
+
+PARAMS, TRAINING = "params", "training"
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    arrays: dict[str, Any]  # PARAMS and TRAINING, as nested dicts of NumPy arrays
+    progress: dict[str, Any]  # the loop's own state, as JSON
+
+
+class DamagedCheckpointError(UserError):
+    pass
+
+
+class Checkpoints:
+    """Used by one process only, whatever the size of the launch."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+
+    def steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdecimal())
+
+    def save(self, checkpoint: Checkpoint, keep: Collection[int]) -> None:
+        """Write atomically, and only then delete the steps that are not in `keep`."""
+        path = self._path(checkpoint.step)
+        hashes = {name: digest(arrays) for name, arrays in checkpoint.arrays.items()}
+        metadata = {"progress": checkpoint.progress, "sha256": hashes | {"progress": _json_digest(checkpoint.progress)}}
+        try:
+            self._delete(path)  # a step that was saved before its validation is saved again after it
+            with _single_process():
+                orbax.save_checkpointables(path, checkpoint.arrays, custom_metadata=metadata)
+        except Exception as error:  # Orbax and TensorStore report a full disk under several types
+            self._sweep()
+            raise UserError(
+                f"Could not save step {checkpoint.step} in {self._folder}: {_first_line(error)}. Earlier checkpoints "
+                "are intact. If the disk is full, make room and run the same command to resume."
+            ) from None
+        for step in set(self.steps()) - {checkpoint.step, *keep}:
+            self._delete(self._path(step))
+        self._sweep()
+
+    def load(self, step: int, names: Collection[str]) -> Checkpoint:
+        path = self._path(step)
+        try:
+            with _single_process():
+                metadata: Any = orbax.checkpointables_metadata(path).custom_metadata
+                arrays = {name: orbax.load(path, checkpointable_name=name) for name in names}
+            found = {name: digest(each) for name, each in arrays.items()} | {
+                "progress": _json_digest(metadata["progress"])
+            }
+            if any(metadata["sha256"][name] != value for name, value in found.items()):
+                raise ValueError("its contents do not match their hash")
+        except Exception as error:  # a damaged file can fail at any depth of Orbax, with any type
+            raise DamagedCheckpointError(f"The checkpoint {path} is damaged ({_first_line(error)}).") from None
+        return Checkpoint(step, jax.tree.map(np.asarray, arrays), metadata["progress"])
+
+    def load_newest_sound(self, names: Collection[str]) -> Checkpoint:
+        for step in reversed(self.steps()):
+            try:
+                return self.load(step, names)
+            except DamagedCheckpointError as damage:
+                log.warning("%s Trying the one before it.", damage)
+        raise UserError(f"{self._folder} holds no sound checkpoint.")
+
+    def set_aside_after(self, step: int) -> None:
+        """Rename later checkpoints, which failed to load, so that training can pass their steps again."""
+        for later in self.steps():
+            if later > step:
+                aside = self._path(later).with_suffix(".damaged")
+                shutil.rmtree(aside, ignore_errors=True)
+                self._path(later).rename(aside)
+
+    def _path(self, step: int) -> Path:
+        return self._folder / str(step)
+
+    def _delete(self, path: Path) -> None:
+        """Rename first, so that a kill never leaves half a checkpoint under a step's name."""
+        if path.exists():
+            doomed = path.with_suffix(".deleted-tmp")
+            shutil.rmtree(doomed, ignore_errors=True)
+            shutil.rmtree(path.rename(doomed))
+
+    def _sweep(self) -> None:
+        """Remove what interrupted saves and deletions left."""
+        for path in self._folder.glob("*-tmp*"):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def digest(arrays: dict[str, Any]) -> str:
+    """SHA-256 of the arrays' names, types, shapes and bytes."""
+    sha256 = hashlib.sha256()
+    for name, array in sorted(flatten_dict(arrays, sep="/").items()):
+        array = np.asarray(array)
+        sha256.update(f"{name} {array.dtype} {array.shape}".encode())
+        sha256.update(np.ascontiguousarray(array).data)
+    return sha256.hexdigest()
+
+
+def _json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _single_process() -> orbax.Context:
+    """Without this, Orbax would wait for the other hosts."""
+    context = orbax.Context()
+    context.multiprocessing.primary_host = jax.process_index()
+    context.multiprocessing.active_processes = {jax.process_index()}
+    return context
+
+
+def _first_line(error: Exception) -> str:
+    while isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    return (str(error).strip() or type(error).__name__).splitlines()[0].split(" [source locations")[0][:400]

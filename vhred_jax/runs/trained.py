@@ -1,0 +1,46 @@
+"""Opening a run's weights for use."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+from vhred_jax.corpus.tokenizers import Tokenizer
+from vhred_jax.devices.parallel import replicated
+from vhred_jax.errors import UserError
+from vhred_jax.model.dialogue import DialogueModel, Params, model_for, shapes_by_name
+from vhred_jax.runs.checkpoints import PARAMS, Checkpoints
+from vhred_jax.runs.folder import RunFolder
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedModel:
+    model: DialogueModel
+    params: Params
+    tokenizer: Tokenizer
+    step: int
+
+    @functools.cached_property
+    def device_params(self) -> Params:
+        return replicated(self.params)
+
+
+def load_trained(workdir: str | Path, checkpoint: str = "best") -> TrainedModel:
+    """The run's `best` or `latest` weights. Before any validation, the best are the latest."""
+    folder = RunFolder(workdir)
+    record, checkpoints = folder.read_record(), Checkpoints(folder.checkpoints)
+    tokenizer = folder.read_tokenizer(record)
+    loaded = checkpoints.load_newest_sound([PARAMS])
+    best_step = loaded.progress["stopping"]["best_step"]
+    if checkpoint == "best" and best_step not in (None, loaded.step):
+        loaded = checkpoints.load(best_step, [PARAMS])
+    model = model_for(record.config, tokenizer.size)
+    check_fit(model, loaded.arrays[PARAMS], folder)
+    return TrainedModel(model, loaded.arrays[PARAMS], tokenizer, loaded.step)
+
+
+def check_fit(model: DialogueModel, params: Params, folder: RunFolder) -> None:
+    """Every parameter must be stored, in its shape, and nothing else."""
+    if misfits := sorted({name for name, _ in model.parameter_shapes().items() ^ shapes_by_name(params).items()}):
+        raise UserError(
+            f"The checkpoint in {folder} does not fit the config in its run.json: see {', '.join(misfits)}."
+        )

@@ -1,0 +1,117 @@
+"""The training loop: step, review, save."""
+
+import dataclasses
+import math
+import signal
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+
+from vhred_jax.config import Config
+from vhred_jax.errors import Interrupted, UserError
+from vhred_jax.objective.schedules import kl_weight
+from vhred_jax.terminal import progress_bar
+from vhred_jax.training.progress import Progress, Window
+from vhred_jax.training.recorder import Recorder
+from vhred_jax.training.stepper import Stepper
+from vhred_jax.training.validation import SignalledError, Validator
+
+MOST_SKIPS_IN_A_ROW = 10
+_FIRST_CHECKPOINT = 100  # steps; so that there is soon a model to try
+_BAR_LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    config: Config
+    progress: Progress
+    stepper: Stepper
+    validator: Validator | None
+    recorder: Recorder
+    received_signal: Callable[[], int]
+
+    def run(self, pause_at: int | None = None) -> None:
+        """Train until the run is finished, or until step `pause_at`, and save."""
+        progress = self.progress
+        if progress.reviewed_step < progress.step:
+            self._review()
+        with progress_bar("training", 1.0, "run", self.stepper.share_done, _BAR_LAYOUT) as bar:
+            while not progress.stop_reason and progress.step != pause_at:
+                result = self.stepper.advance(self.received_signal())
+                loss = float(result.totals.loss) / max(int(result.totals.tokens), 1)
+                self.recorder.write_trace(loss, float(result.gradient_norm))
+                speed = progress.window.all_tokens / progress.window.seconds
+                bar.set_postfix_str(f"step {progress.step}, loss {loss:.2f}, {speed:,.0f} tokens/s", refresh=False)
+                bar.update(self.stepper.share_done - bar.n)
+                self._review()
+                if progress.skipped_in_a_row >= MOST_SKIPS_IN_A_ROW:
+                    self._give_up()
+                if result.stop_signal and not progress.stop_reason:
+                    self._leave(int(result.stop_signal))
+        self.recorder.save(self.stepper)
+
+    def _review(self) -> None:
+        """Validate, log and save, as far as each is due after this step."""
+        config, progress, step = self.config, self.progress, self.progress.step
+        is_last = self.stepper.share_done == 1
+        validation = self._validate() if is_last or step % self.stepper.plan.validate_every == 0 else {}
+        if is_last:
+            progress.stop_reason = "it reached its planned length"
+        elif progress.stopping.strikes > config.patience:
+            progress.stop_reason = (
+                f"it stopped early, as validation has not improved since step {progress.stopping.best_step} "
+                f"(--patience={config.patience})"
+            )
+        if validation or is_last or step % config.log_every == 0:
+            self.recorder.write_metrics(self._metrics() | validation)
+            progress.window = Window()
+        progress.reviewed_step = step
+        if step % config.checkpoint_every == 0 or step in (_FIRST_CHECKPOINT, progress.stopping.best_step):
+            self.recorder.save(self.stepper)
+
+    def _validate(self) -> dict[str, Any]:
+        if not self.validator:
+            return {}
+        try:
+            sums = self.validator.score(self.stepper.params, self.received_signal)
+        except SignalledError as signalled:
+            self._leave(signalled.args[0])
+        self.progress.stopping.record(self.progress.step, sums.bound_nats_per_token, self.config.patience_margin)
+        return self.validator.report(sums, self.progress)
+
+    def _metrics(self) -> dict[str, Any]:
+        progress, window = self.progress, self.progress.window
+        tokens = window.tokens or math.nan
+        line = {
+            "step": progress.step,
+            "loss": window.loss / tokens,
+            "devices": jax.device_count(),
+            "tokens_per_second": window.all_tokens / window.seconds,
+            "tokens": progress.tokens,
+            "train_seconds": progress.train_seconds,
+            "epochs": progress.decoded_tokens / self.stepper.planner.epoch_tokens,
+            "learning_rate": progress.learning_rate,
+            "skipped_updates": progress.skipped_updates,
+        }
+        if self.config.has_latent:
+            line |= {
+                "reconstruction_nats_per_token": window.reconstruction / tokens,
+                "kl_nats_per_turn": window.kl / (window.turns or math.nan),
+                "kl_weight": kl_weight(self.config, progress.step - 1),
+            }
+        return line | ({"stop_reason": progress.stop_reason} if progress.stop_reason else {})
+
+    def _leave(self, signal_number: int) -> NoReturn:
+        self.recorder.save(self.stepper)
+        name = signal.Signals(signal_number).name
+        raise Interrupted(f"Saved step {self.progress.step} on {name}. Run the same command to resume.", signal_number)
+
+    def _give_up(self) -> NoReturn:
+        self.recorder.save(self.stepper)
+        progress = self.progress
+        raise UserError(
+            f"The loss or its gradient was not finite for {progress.skipped_in_a_row} steps in a row, so training "
+            f"stopped. The weights of the last good update, step {progress.step - progress.skipped_in_a_row}, are "
+            f"saved. Start a new run with a lower --learning_rate (now {self.config.learning_rate:g})."
+        )

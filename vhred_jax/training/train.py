@@ -1,0 +1,147 @@
+"""Starting, resuming and finishing a run."""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from vhred_jax.config import Config
+from vhred_jax.corpus.sources import located
+from vhred_jax.corpus.splits import Splits
+from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
+from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.devices import hosts
+from vhred_jax.devices.runtime import environment
+from vhred_jax.errors import UserError
+from vhred_jax.evaluation.sums import perplexity
+from vhred_jax.model.dialogue import model_for
+from vhred_jax.runs.checkpoints import PARAMS, TRAINING, Checkpoint, Checkpoints, digest
+from vhred_jax.runs.folder import RunFolder, RunRecord
+from vhred_jax.runs.trained import TrainedModel, check_fit
+from vhred_jax.training.loop import Loop
+from vhred_jax.training.overview import describe_data
+from vhred_jax.training.progress import Progress
+from vhred_jax.training.recorder import Recorder
+from vhred_jax.training.signals import deferred_signals
+from vhred_jax.training.step import initial_params
+from vhred_jax.training.stepper import Stepper
+from vhred_jax.training.validation import Validator
+from vhred_jax.training.warm_start import open_donor, warm_start
+
+log = logging.getLogger(__name__)
+
+
+def train(config: Config, splits: Splits, workdir: str | Path, pause_at: int | None = None) -> Progress:
+    """Train in `workdir`: from the beginning if it holds no run, or on from where the same run stopped."""
+    config = dataclasses.replace(config, data=located(config.data))
+    folder, fingerprints = RunFolder(workdir), splits.fingerprints()
+    _check_hosts_agree(config, fingerprints)
+    with contextlib.ExitStack() as held:
+        opening = _Opening(config, splits, folder, fingerprints)
+        start = hosts.from_primary(lambda: opening.open(held))
+        progress = Progress.from_json(start["progress"])
+        if progress.stop_reason:
+            log.info("The run in %s is already finished, and nothing was changed. %s", folder, _outcome(progress))
+            return progress
+
+        tokenizer = TOKENIZERS[config.tokenizer](start["tokenizer"])
+        model, corpus = model_for(config, tokenizer.size), TokenCorpus.from_text(splits.train, tokenizer)
+        describe_data(config, splits, tokenizer, corpus)
+        arrays = start["arrays"] or hosts.from_primary(lambda: opening.initial_arrays(tokenizer, corpus))
+        stepper = Stepper(model, corpus, arrays, progress)
+        log.info(
+            "Training %s (%s parameters) on %d x %s for about %s steps. A step needs %.2f GB.",
+            config.model,
+            f"{sum(each.size for each in jax.tree.leaves(arrays[PARAMS])):,}",
+            jax.device_count(),
+            jax.devices()[0].device_kind,
+            f"{stepper.plan.estimated_steps:,}",
+            stepper.compile() / 1e9,
+        )
+        del start, arrays  # the devices have their own copy
+
+        received_signal = held.enter_context(deferred_signals())
+        hosts.from_primary(lambda: opening.create_if_new(tokenizer, stepper))
+        recorder = held.enter_context(contextlib.closing(Recorder(folder, progress)))
+        validator = Validator(model, tokenizer, splits.validation) if splits.validation else None
+        Loop(config, progress, stepper, validator, recorder, received_signal).run(pause_at)
+    if progress.stop_reason:
+        log.info("Finished the run in %s. %s", folder, _outcome(progress))
+    return progress
+
+
+@dataclasses.dataclass
+class _Opening:
+    """The primary's work before the first step."""
+
+    config: Config
+    splits: Splits
+    folder: RunFolder
+    fingerprints: dict[str, str]
+    donor: TrainedModel | None = None
+
+    def open(self, held: contextlib.ExitStack) -> dict[str, Any]:
+        """Lock the folder, and return the tokeniser, progress and arrays (None for a new run) to start from."""
+        config = self.config
+        held.enter_context(self.folder.locked())
+        if self.folder.holds_run():
+            return self._resume()
+        if config.init_from:
+            self.donor = open_donor(config)
+            tokenizer = self.donor.tokenizer
+        else:
+            texts = itertools.chain.from_iterable(self.splits.train)
+            tokenizer = TOKENIZERS[config.tokenizer].fit(texts, config.vocabulary_size)
+        return {"tokenizer": tokenizer.to_bytes(), "progress": Progress().to_json(), "arrays": None}
+
+    def initial_arrays(self, tokenizer: Tokenizer, corpus: TokenCorpus) -> dict[str, Any]:
+        model = model_for(self.config, tokenizer.size)
+        params = initial_params(model, corpus.token_counts(model.vocabulary_size))
+        return {PARAMS: warm_start(params, self.config, self.donor) if self.donor else params}
+
+    def create_if_new(self, tokenizer: Tokenizer, stepper: Stepper) -> None:
+        """Only now, so that a run which cannot start does not claim the folder for its settings."""
+        if self.folder.holds_run():
+            return
+        arrays = stepper.arrays()
+        self.folder.write_inputs(tokenizer, self.splits)
+        Checkpoints(self.folder.checkpoints).save(Checkpoint(0, arrays, Progress().to_json()), keep=())
+        tokenizer_sha256 = hashlib.sha256(tokenizer.to_bytes()).hexdigest()
+        self.folder.write_record(
+            RunRecord(self.config, self.fingerprints, tokenizer_sha256, digest(arrays[PARAMS]), environment())
+        )
+
+    def _resume(self) -> dict[str, Any]:
+        record, checkpoints = self.folder.read_record(), Checkpoints(self.folder.checkpoints)
+        if changes := record.changed_settings(self.config) + record.changed_data(self.fingerprints):
+            raise UserError(
+                f"{self.folder} holds another run: {'; '.join(changes)}. Choose a new --workdir, and add "
+                f"--init_from={self.folder} to train on from this one's weights."
+            )
+        tokenizer, newest = self.folder.read_tokenizer(record), checkpoints.load_newest_sound([PARAMS, TRAINING])
+        check_fit(model_for(self.config, tokenizer.size), newest.arrays[PARAMS], self.folder)
+        if not newest.progress["stop_reason"]:
+            checkpoints.set_aside_after(newest.step)
+            log.info("Resuming from step %d.", newest.step)
+        return {"tokenizer": tokenizer.to_bytes(), "progress": newest.progress, "arrays": newest.arrays}
+
+
+def _check_hosts_agree(config: Config, fingerprints: dict[str, str]) -> None:
+    own = {f"--{name}": value for name, value in vars(config).items() if name != "data"}
+    first, *others = hosts.gather(own | {f"the {split} data": sha for split, sha in fingerprints.items()})
+    for process, other in enumerate(others, 1):
+        if differing := [name for name in first if first[name] != other[name]]:
+            raise UserError(f"Process {process} differs from process 0 in {', '.join(differing)}.")
+
+
+def _outcome(progress: Progress) -> str:
+    ending, stopping = f"It ended at step {progress.step}: {progress.stop_reason}.", progress.stopping
+    if stopping.best_cost is None:
+        return ending
+    best = perplexity(stopping.best_cost)
+    return f"{ending} Its best validation perplexity bound is {best:.2f}, at step {stopping.best_step}."

@@ -1,0 +1,47 @@
+"""Starting a new run from another's weights and tokeniser."""
+
+import logging
+
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from vhred_jax.config import Config
+from vhred_jax.errors import UserError
+from vhred_jax.model.dialogue import Params
+from vhred_jax.runs.trained import TrainedModel, load_trained
+
+log = logging.getLogger(__name__)
+
+_SHARED_ACROSS_MODELS = ("embedding", "encoder", "context")  # the paper's warm start of VHRED from HRED
+
+
+def open_donor(config: Config) -> TrainedModel:
+    donor = load_trained(config.init_from)
+    if (theirs := donor.model.config.tokenizer) != config.tokenizer:
+        raise UserError(f"--init_from={config.init_from} brings a {theirs} tokeniser: add --tokenizer={theirs}.")
+    return donor
+
+
+def warm_start(fresh: Params, config: Config, donor: TrainedModel) -> Params:
+    """`fresh`, with every part that the donor has in the same shape replaced by the donor's."""
+    same_model = config.model == donor.model.config.model
+    ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(donor.params, sep="/")
+    loaded = [name for name in ours if name in theirs and (same_model or _part(name) in _SHARED_ACROSS_MODELS)]
+    for name in loaded:
+        if ours[name].shape != theirs[name].shape:
+            raise UserError(
+                f"--init_from={config.init_from} has {name} in shape {theirs[name].shape}, and this run needs "
+                f"{ours[name].shape}. Give the preset and sizes that it was trained with."
+            )
+    log.info("Loaded from step %d of %s, with its tokeniser: %s.", donor.step, config.init_from, _listed(loaded, ours))
+    log.info("Fresh: %s.", _listed([name for name in ours if name not in loaded], ours))
+    return unflatten_dict(ours | {name: theirs[name] for name in loaded}, sep="/")
+
+
+def _part(name: str) -> str:
+    return name.split("/")[0]
+
+
+def _listed(names: list[str], everything: dict[str, object]) -> str:
+    """A part is named alone where all of it is meant."""
+    divided = {_part(name) for name in everything if name not in names}
+    return ", ".join(sorted({name if _part(name) in divided else _part(name) for name in names})) or "nothing"
