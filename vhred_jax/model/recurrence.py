@@ -42,9 +42,9 @@ def rows_or_zero(table: jax.Array, index: jax.Array) -> jax.Array:
 def _forward(
     cell: Cell, weights: Weights, lanes: Lanes, inputs: CellInput, initial: jax.Array
 ) -> tuple[CellOutput, Any]:
-    def advance(row: jax.Array, running: jax.Array, state: jax.Array) -> tuple[jax.Array, Any]:
-        del running  # lanes beyond it write to rows that the next step overwrites
-        position, sequence, given = _window((lanes.position, lanes.sequence, inputs), row, len(state))
+    def advance(window: Any, state: jax.Array, is_running: jax.Array) -> tuple[jax.Array, Any]:
+        del is_running  # the other lanes write to rows that the next step overwrites
+        position, sequence, given = window
         previous = jnp.where(position[:, None] == 0, initial[sequence], state)
         products = {}
 
@@ -55,7 +55,9 @@ def _forward(
         output = cell(product, previous, given)
         return output.state, (output, previous, products)
 
-    outputs, previous, products = _sweep(advance, lanes, cell.state_size, backwards=False)
+    outputs, previous, products = _sweep(
+        advance, lanes, (lanes.position, lanes.sequence, inputs), cell.state_size, backwards=False
+    )
     return outputs, (weights, lanes, inputs, previous, products)
 
 
@@ -66,15 +68,14 @@ def _backward(cell: Cell, saved: Any, d_outputs: CellOutput) -> tuple[Weights, N
     def replay(state: jax.Array, given: CellInput, results: Weights) -> CellOutput:
         return cell(lambda name, x: _recalled(cell.precision, x, transposed[name], results[name]), state, given)
 
-    def retreat(row: jax.Array, running: jax.Array, d_state: jax.Array) -> tuple[jax.Array, Any]:
-        width = len(d_state)
-        position, d_output, primals = _window((lanes.position, d_outputs, (previous, inputs, products)), row, width)
+    def retreat(window: Any, d_state: jax.Array, is_running: jax.Array) -> tuple[jax.Array, Any]:
+        position, d_output, *primals = window
         d_output = d_output._replace(state=d_output.state + d_state)
         gradients = jax.vjp(replay, *primals)[1](d_output)
-        goes_on = (jnp.arange(width) < running) & (position > 0)
-        return jnp.where(goes_on[:, None], gradients[0], 0), gradients
+        return jnp.where((is_running & (position > 0))[:, None], gradients[0], 0), gradients
 
-    d_previous, d_inputs, d_products = _sweep(retreat, lanes, cell.state_size, backwards=True)
+    rows = (lanes.position, d_outputs, previous, inputs, products)
+    d_previous, d_inputs, d_products = _sweep(retreat, lanes, rows, cell.state_size, backwards=True)
     d_weights = {}
 
     def weight_gradient(name: str, operand: jax.Array) -> jax.Array:
@@ -100,29 +101,37 @@ _recalled.defvjp(
 )
 
 
-def _sweep(step: Callable[..., tuple[jax.Array, Any]], lanes: Lanes, state_size: int, backwards: bool) -> Any:
-    """Call `step(first row, running lanes, state)` for each step, and gather what it returns by row."""
-    state = jnp.zeros((lanes.widths[0], state_size))
-    _, shapes = jax.eval_shape(step, lanes.step_bounds[0], lanes.step_bounds[0], state)
+def _sweep(
+    step: Callable[..., tuple[jax.Array, Any]], lanes: Lanes, rows: Any, state_size: int, backwards: bool
+) -> Any:
+    """Call `step(window of rows, state, running lanes)` for each step, and gather what it returns by row."""
+    widest = lanes.widths[0]
+    state = jnp.zeros((widest, state_size))
+    _, shapes = jax.eval_shape(step, _window(rows, lanes.step_bounds[0], widest), state, jnp.ones(widest, bool))
     buffers = jax.tree.map(lambda each: jnp.zeros((len(lanes.position), *each.shape[1:]), each.dtype), shapes)
+    stride = -1 if backwards else 1
 
-    def body(index: jax.Array, carry: tuple[jax.Array, Any], mirror: jax.Array) -> tuple[jax.Array, Any]:
-        index = mirror - index if backwards else index
-        row = lanes.step_bounds[index]
-        running = lanes.step_bounds[index + 1] - row
-        state, values = step(row, running, carry[0])
+    def body(_: jax.Array, carry: Any) -> Any:
+        index, window, state, buffers = carry
+        row, width = lanes.step_bounds[index], len(state)
+        is_running = jnp.arange(width) < lanes.step_bounds[index + 1] - row
+        state, values = step(window, state, is_running)
 
         def store(buffer: jax.Array, value: jax.Array) -> jax.Array:
             if backwards:  # the rows behind the running lanes hold later steps, which are done
-                value = jnp.where(jnp.arange(len(value))[:, None] < running, value, _window(buffer, row, len(value)))
+                value = jnp.where(is_running[:, None], value, _window(buffer, row, width))
             return lax.dynamic_update_slice_in_dim(buffer, value, row, 0, allow_negative_indices=False)
 
-        return state, jax.tree.map(store, carry[1], values)
+        # The next window is read a step ahead: fused into the gates, the slice stops XLA from vectorising them.
+        window = _window(rows, lanes.step_bounds[index + stride], width)
+        return index + stride, window, state, jax.tree.map(store, buffers, values)
 
     phases = list(zip(lanes.widths, (0, *lanes.phase_ends), lanes.phase_ends, strict=False))
-    for width, start, stop in reversed(phases) if backwards else phases:
+    for width, start, stop in phases[::stride]:
+        first = jnp.int32(stop - 1 if backwards else start)
         state = jnp.pad(state[:width], ((0, max(0, width - len(state))), (0, 0)))
-        state, buffers = lax.fori_loop(start, stop, functools.partial(body, mirror=start + stop - 1), (state, buffers))
+        window = _window(rows, lanes.step_bounds[first], width)
+        _, _, state, buffers = lax.fori_loop(start, stop, body, (first, window, state, buffers))
     return buffers
 
 
