@@ -39,10 +39,10 @@ class Config(Settings):
     embedding_size: int = _model(128, "Width of token embeddings.", at_least=1)
     encoder: str = _hierarchy("bidirectional", "Directions of the turn encoder.", choices=("forward", "bidirectional"))
     encoder_size: int = _hierarchy(64, "Width of the encoder GRU, per direction.", at_least=1)
-    context_size: int = _hierarchy(192, "Width of the context GRU.", at_least=1)
+    context_size: int = _hierarchy(128, "Width of the context GRU.", at_least=1)
     context_projection: bool = _hierarchy(False, "Put a tanh layer between the encoder and the context GRU.")
     decoder: str = _model("gru", "The decoder's cell.", choices=("gru", "lstm"))
-    decoder_size: int = _model(320, "Width of the decoder.", at_least=1)
+    decoder_size: int = _model(256, "Width of the decoder.", at_least=1)
     conditioning: str = _hierarchy(
         "every_step",
         "How context and z reach the decoder: its initial state only, also every step, or through a learned gate.",
@@ -75,7 +75,7 @@ class Config(Settings):
         at_least=0,
     )
     init_from: str = _training("", "Start from the best weights and the tokeniser of this run folder.")
-    learning_rate: float = _training(4e-3, "Adam's peak rate.", above=0)
+    learning_rate: float = _training(6e-3, "Adam's peak rate.", above=0)
     schedule: str = _training(
         "linear", "The rate after warm-up: falling to zero, or flat.", choices=("linear", "constant")
     )
@@ -89,7 +89,7 @@ class Config(Settings):
     batch_tokens: int = _batches(1024, "Most decoded tokens in a step, over all devices.", at_least=2)
     batch_dialogues: int = _batches(0, "Most dialogues in a step; 0 for as many as fit.", at_least=0)
     piece_tokens: int = _batches(
-        128, "A longer dialogue is cut between turns, and goes on in the next step from its carried state.", at_least=1
+        96, "A longer dialogue is cut between turns, and goes on in the next step from its carried state.", at_least=1
     )
     max_turn_tokens: int = _batches(256, "Training shortens longer turns. Scoring never does.", at_least=2)
 

@@ -54,7 +54,8 @@ class Planner:
         self.epoch_steps = math.ceil(
             max(self.epoch_tokens / self.capacity.decoded_tokens, self._dialogue_pieces.sum() / self.capacity.pieces)
         )  # an estimate
-        self._ordered_epoch, self._order = -1, np.empty(0)
+        self._ordered_epoch = -1
+        self._order: np.ndarray = np.arange(0)
 
     def next_step(self, cursor: Cursor) -> tuple[list[Piece], Cursor]:
         """Go on with unfinished dialogues, then begin new ones until the step is full or the epoch is over."""

@@ -14,7 +14,7 @@ class Segments(NamedTuple):
     lanes: Lanes
     sequences: np.ndarray  # [slots] which sequence each segment is of; 0 in spare slots
     skipped: np.ndarray  # [slots] positions of that sequence that earlier grids held
-    count: int  # slots in use
+    filled: int  # slots in use
 
 
 def cut_into_grids(lengths: np.ndarray, shape: GridShape, slots: int, devices: int) -> Iterator[list[Segments]]:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags as absl_flags
 
@@ -19,8 +20,7 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 
 
 def main() -> None:
-    # Orbax logs through absl, with tracebacks, the failures that we report in one line.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    _hush_orbax()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))
 
@@ -44,6 +44,18 @@ def run(arguments: Sequence[str]) -> int:
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+
+
+def _hush_orbax() -> None:
+    """A failed save or load, which we report in one line, makes Orbax print a traceback for every pending array."""
+    for logger in ("absl", "asyncio"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
+
+    def unless_orphaned(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = unless_orphaned
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

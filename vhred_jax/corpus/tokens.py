@@ -26,7 +26,8 @@ class TokenCorpus:
     @classmethod
     def from_text(cls, dialogues: Sequence[Dialogue], tokenizer: Tokenizer) -> "TokenCorpus":
         turns = list(itertools.chain.from_iterable(dialogues))
-        tokens, counts = [], []
+        tokens: list[np.ndarray] = []
+        counts: list[int] = []
         for start in range(0, len(turns), _TURNS_PER_CALL):
             encoded = tokenizer.encode(turns[start : start + _TURNS_PER_CALL])
             tokens.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))

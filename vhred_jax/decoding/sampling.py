@@ -40,7 +40,7 @@ def sample_replies(model: DialogueModel, requests: Requests, decoding: Decoding,
     initial, steering = model.begin_turn(requests.context, z)
     ids = jnp.arange(model.vocabulary_size)
     never = (ids >= known_tokens) | ((ids == UNKNOWN) & (not decoding.allow_unknown))
-    softmax, params = model.softmax, model.variables["params"]
+    softmax, params = model.softmax, dict(model.variables["params"])
 
     def write(state: _SamplingState, position: jax.Array) -> _SamplingState:
         inner = model.clone().bound(params)  # a bound module cannot cross into a traced loop

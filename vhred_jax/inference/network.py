@@ -132,7 +132,7 @@ class Network:
             shards = stack([(given, states[part.sequences]) for given, part in zip(inputs, parts, strict=True)])
             finals, rows = jax.device_get(function(params, shards))
             for device, part in enumerate(parts):
-                states[part.sequences[: part.count]] = finals[device, : part.count]
+                states[part.sequences[: part.filled]] = finals[device, : part.filled]
                 yield part, inputs[device], rows[device]
 
 

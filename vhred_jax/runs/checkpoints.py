@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -10,14 +11,15 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import orbax.checkpoint as orbax
 from flax.traverse_util import flatten_dict
-from orbax.checkpoint import v1 as orbax
 
 from vhred_jax.errors import UserError
 
 log = logging.getLogger(__name__)
 
 PARAMS, TRAINING = "params", "training"
+_NOTES = "notes"  # the loop's progress, and the hashes
 
 
 class Checkpoint(NamedTuple):
@@ -42,36 +44,32 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint, keep: Collection[int]) -> None:
         """Write atomically, and only then delete the steps that are not in `keep`."""
         path = self._path(checkpoint.step)
-        hashes = {name: digest(arrays) for name, arrays in checkpoint.arrays.items()}
-        metadata = {"progress": checkpoint.progress, "sha256": hashes | {"progress": _json_digest(checkpoint.progress)}}
+        notes = {"progress": checkpoint.progress, "sha256": _hashes(checkpoint.arrays, checkpoint.progress)}
+        items = {name: orbax.args.PyTreeSave(arrays) for name, arrays in checkpoint.arrays.items()}
         try:
             self._delete(path)  # a step that was saved before its validation is saved again after it
-            with _single_process():
-                orbax.save_checkpointables(path, checkpoint.arrays, custom_metadata=metadata)
+            self._sweep()
+            _checkpointer().save(path, orbax.args.Composite(**items, **{_NOTES: orbax.args.JsonSave(notes)}))
         except Exception as error:  # Orbax and TensorStore report a full disk under several types
             self._sweep()
             raise UserError(
-                f"Could not save step {checkpoint.step} in {self._folder}: {_first_line(error)}. Earlier checkpoints "
+                f"Could not save step {checkpoint.step} in {self._folder}: {_cause(error)}. Earlier checkpoints "
                 "are intact. If the disk is full, make room and run the same command to resume."
             ) from None
         for step in set(self.steps()) - {checkpoint.step, *keep}:
             self._delete(self._path(step))
-        self._sweep()
 
     def load(self, step: int, names: Collection[str]) -> Checkpoint:
         path = self._path(step)
+        items = {name: orbax.args.PyTreeRestore() for name in names}
         try:
-            with _single_process():
-                metadata: Any = orbax.checkpointables_metadata(path).custom_metadata
-                arrays = {name: orbax.load(path, checkpointable_name=name) for name in names}
-            found = {name: digest(each) for name, each in arrays.items()} | {
-                "progress": _json_digest(metadata["progress"])
-            }
-            if any(metadata["sha256"][name] != value for name, value in found.items()):
+            stored = _checkpointer().restore(path, orbax.args.Composite(**items, **{_NOTES: orbax.args.JsonRestore()}))
+            arrays, notes = {name: stored[name] for name in names}, stored[_NOTES]
+            if not _hashes(arrays, notes["progress"]).items() <= notes["sha256"].items():
                 raise ValueError("its contents do not match their hash")
         except Exception as error:  # a damaged file can fail at any depth of Orbax, with any type
-            raise DamagedCheckpointError(f"The checkpoint {path} is damaged ({_first_line(error)}).") from None
-        return Checkpoint(step, jax.tree.map(np.asarray, arrays), metadata["progress"])
+            raise DamagedCheckpointError(f"The checkpoint {path} is damaged ({_cause(error)}).") from None
+        return Checkpoint(step, jax.tree.map(np.asarray, arrays), notes["progress"])
 
     def load_newest_sound(self, names: Collection[str]) -> Checkpoint:
         for step in reversed(self.steps()):
@@ -115,19 +113,33 @@ def digest(arrays: dict[str, Any]) -> str:
     return sha256.hexdigest()
 
 
-def _json_digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+def _hashes(arrays: dict[str, Any], progress: dict[str, Any]) -> dict[str, str]:
+    of_progress = hashlib.sha256(json.dumps(progress, sort_keys=True).encode()).hexdigest()
+    return {name: digest(each) for name, each in arrays.items()} | {"progress": of_progress}
 
 
-def _single_process() -> orbax.Context:
-    """Without this, Orbax would wait for the other hosts."""
-    context = orbax.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    return context
+def _checkpointer() -> orbax.Checkpointer:
+    """For this process alone. Orbax's v1 API cannot do that: each of its saves involves every host."""
+    alone = orbax.options.MultiprocessingOptions(
+        primary_host=jax.process_index(), active_processes={jax.process_index()}
+    )
+    registry = orbax.handlers.DefaultCheckpointHandlerRegistry()
+    for name in (PARAMS, TRAINING):
+        handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        registry.add(name, orbax.args.PyTreeSave, handler)
+        registry.add(name, orbax.args.PyTreeRestore, handler)
+    notes = orbax.JsonCheckpointHandler("notes.json", multiprocessing_options=alone)
+    registry.add(_NOTES, orbax.args.JsonSave, notes)
+    registry.add(_NOTES, orbax.args.JsonRestore, notes)
+    composite = orbax.CompositeCheckpointHandler(
+        composite_options=orbax.CompositeOptions(multiprocessing_options=alone), handler_registry=registry
+    )
+    return orbax.Checkpointer(composite, multiprocessing_options=alone)
 
 
-def _first_line(error: Exception) -> str:
+def _cause(error: Exception) -> str:
+    """TensorStore's messages run to pages; the system's own error, where there is one, says it all."""
     while isinstance(error.__cause__, Exception):
         error = error.__cause__
-    return (str(error).strip() or type(error).__name__).splitlines()[0].split(" [source locations")[0][:400]
+    system = re.search(r"\[OS error \d+: ([^]]*)\]", str(error))
+    return system[1] if system else (str(error).strip() or type(error).__name__).splitlines()[0][:120]

@@ -75,7 +75,7 @@ class RunFolder:
             if version <= FORMAT_VERSION:
                 return RunRecord(**stored | {"config": Config(**stored["config"])})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{self._record} is damaged: {type(error).__name__}: {error}") from None
+            raise UserError(f"{self._record} is damaged ({error!r}).") from None
         raise UserError(
             f"{self} has run-folder format {version}, and this release reads up to format {FORMAT_VERSION}. "
             "Upgrade vhred-jax to open it."

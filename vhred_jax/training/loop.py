@@ -1,5 +1,6 @@
 """The training loop: step, review, save."""
 
+import collections
 import dataclasses
 import math
 import signal
@@ -19,6 +20,7 @@ from vhred_jax.training.validation import SignalledError, Validator
 
 MOST_SKIPS_IN_A_ROW = 10
 _FIRST_CHECKPOINT = 100  # steps; so that there is soon a model to try
+_STEPS_IN_SHOWN_SPEED = 50
 _BAR_LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
 
 
@@ -36,12 +38,14 @@ class Loop:
         progress = self.progress
         if progress.reviewed_step < progress.step:
             self._review()
+        recent = collections.deque([(progress.tokens, progress.train_seconds)], _STEPS_IN_SHOWN_SPEED)
         with progress_bar("training", 1.0, "run", self.stepper.share_done, _BAR_LAYOUT) as bar:
             while not progress.stop_reason and progress.step != pause_at:
                 result = self.stepper.advance(self.received_signal())
                 loss = float(result.totals.loss) / max(int(result.totals.tokens), 1)
                 self.recorder.write_trace(loss, float(result.gradient_norm))
-                speed = progress.window.all_tokens / progress.window.seconds
+                recent.append((progress.tokens, progress.train_seconds))
+                speed = (progress.tokens - recent[0][0]) / (progress.train_seconds - recent[0][1])
                 bar.set_postfix_str(f"step {progress.step}, loss {loss:.2f}, {speed:,.0f} tokens/s", refresh=False)
                 bar.update(self.stepper.share_done - bar.n)
                 self._review()

@@ -43,7 +43,7 @@ class Progress:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Progress":
         cursor = Cursor(**stored["cursor"] | {"unfinished": tuple(map(tuple, stored["cursor"]["unfinished"]))})
-        parts = {
+        parts: dict[str, Any] = {
             "cursor": cursor,
             "window": Window(**stored["window"]),
             "stopping": EarlyStopping(**stored["stopping"]),

@@ -45,7 +45,7 @@ class Validator:
         replies = Sums()
         with contextlib.suppress(SignalledError):
             replies, _ = sum_scores(self._scorer.score(replicated(params), self._corpus, 0, 1, on_tokens=check_signal))
-        shares = hosts.gather({"signal": received_signal(), "sums": vars(replies)})
+        shares: list[dict[str, Any]] = hosts.gather({"signal": received_signal(), "sums": vars(replies)})
         if signal_number := max(share["signal"] for share in shares):
             raise SignalledError(signal_number)
         return sum((Sums(**share["sums"]) for share in shares), Sums())

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests import support
+
+# Tests compare bits and count devices, so they run on one CPU device whatever the machine has.
+os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_program_once(tmp_path_factory):
+    import jax
+
+    cache = str(tmp_path_factory.mktemp("compiled"))
+    os.environ |= {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(scope="session")
+def corpus_file(tmp_path_factory):
+    return support.write_jsonl(tmp_path_factory.mktemp("corpus") / "chats.jsonl", support.chats(120))
+
+
+@pytest.fixture(scope="session")
+def train_flags(corpus_file):
+    """A run of 40 steps with every kind of noise, the KL floor, and dialogues that are cut."""
+    return ["train", f"--data={corpus_file}", *support.SMALL_RUN]
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, train_flags):
+    """Shared: copy it before changing it."""
+    workdir = tmp_path_factory.mktemp("runs") / "finished"
+    assert support.vhred(*train_flags, f"--workdir={workdir}").status == 0
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    folder = os.environ.get("VHRED_CORPORA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("VHRED_CORPORA does not name a folder of real corpora")
+    return Path(folder)

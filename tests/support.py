@@ -1,0 +1,162 @@
+"""Small corpora and models, and ways to call the command line."""
+
+import contextlib
+import io
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from vhred_jax.cli.main import run
+from vhred_jax.corpus.tokenizers import WhitespaceTokenizer
+from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.presets import make_config
+
+ROOT = Path(__file__).parent.parent
+
+SMALL_RUN = [
+    "--preset=tiny",
+    "--tokenizer=word",
+    "--steps=40",
+    "--batch_tokens=101",
+    "--max_turn_tokens=12",
+    "--piece_tokens=20",
+    "--dropout=0.1",
+    "--word_drop=0.2",
+    "--kl_floor=0.6",
+    "--kl_anneal_steps=15",
+    "--validate_every=15",
+    "--log_every=4",
+    "--checkpoint_every=10",
+]
+TOKENIZER = WhitespaceTokenizer(json.dumps(list("abcdefghi")).encode())
+
+
+def chats(count, seed=0):
+    """Small talk in which a question names the thing that its answer is about."""
+    rng = random.Random(seed)
+    things = ["tea", "rain", "chess", "maps", "bread", "kites", "rivers", "jazz"]
+    answers = ["yes, I love {}.", "no, {} is dull.", "only {} on a Sunday, and never before noon.", "{}?"]
+
+    def exchange():
+        thing = rng.choice(things)
+        return [f"do you like {thing}?", rng.choice(answers).format(thing)]
+
+    return [[turn for _ in range(rng.randint(1, 6)) for turn in exchange()] for _ in range(count)]
+
+
+def letters(count, seed=0, most_turns=6, most_words=7):
+    """Random dialogues for `TOKENIZER`, with empty turns and the unknown word z among them."""
+    rng = random.Random(seed)
+    return [
+        [" ".join(rng.choices("abcdefghiz", k=rng.randint(0, most_words))) for _ in range(rng.randint(2, most_turns))]
+        for _ in range(count)
+    ]
+
+
+def tokenized(dialogues):
+    return TokenCorpus.from_text(dialogues, TOKENIZER)
+
+
+def small_config(**changes):
+    """Every width differs, so that no two can be mixed up unnoticed."""
+    sizes = {"embedding_size": 5, "encoder_size": 4, "context_size": 6, "decoder_size": 7, "latent_size": 3}
+    quiet = {"latent_hidden_size": 9, "dropout": 0.0, "word_drop": 0.0, "kl_floor": 0.0, "tokenizer": "whitespace"}
+    return make_config(**sizes | quiet | changes)
+
+
+def random_model(seed=0, scale=0.5, **changes):
+    """A model and weights large enough for every connection to matter."""
+    from flax.traverse_util import unflatten_dict
+
+    from vhred_jax.model.dialogue import model_for
+
+    model, rng = model_for(small_config(**changes), TOKENIZER.size), np.random.default_rng(seed)
+    flat = {name: rng.normal(0, scale, shape).astype(np.float32) for name, shape in model.parameter_shapes().items()}
+    return model, unflatten_dict(flat, sep="/")
+
+
+def write_jsonl(path, dialogues):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps({"turns": turns}, ensure_ascii=False) + "\n" for turns in dialogues), "utf-8")
+    return path
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def lines(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def assert_refused(self, *phrases):
+        assert self.status == 1, self.err
+        assert not self.out
+        assert self.err.count("Error: ") == 1, self.err
+        assert "Traceback" not in self.err
+        for phrase in phrases:
+            assert str(phrase) in self.err.splitlines()[-1]
+
+
+def vhred(*arguments):
+    """The command line, in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = run([str(each) for each in arguments])
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def launch(*arguments, devices=1):
+    """The command line, in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "vhred_jax", *map(str, arguments)],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def outcome_of(process, seconds=240):
+    try:
+        out, err = process.communicate(timeout=seconds)
+    finally:
+        process.kill()
+    return Outcome(process.returncode, out, err)
+
+
+def wait_for_step(process, workdir, step, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not any(line["step"] >= step for line in metrics(workdir)):
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def metrics(workdir):
+    from vhred_jax.runs.folder import RunFolder
+    from vhred_jax.runs.logs import read_metrics
+
+    return read_metrics(RunFolder(workdir))
+
+
+def losses(workdir):
+    """Of every step."""
+    return np.loadtxt(workdir / "trace.csv", delimiter=",", skiprows=1)[:, 1]
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,145 @@
+"""The training loss and its gradient, against the float64 reference."""
+
+import functools
+import math
+
+import jax
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from tests.reference import Reference, as_float64
+from tests.support import TOKENIZER, letters, random_model, small_config, tokenized
+from vhred_jax.batching.batches import BatchBuilder
+from vhred_jax.batching.planner import Cursor, Planner
+from vhred_jax.corpus.tokenizers import END, UNKNOWN
+from vhred_jax.devices.parallel import DEVICES
+from vhred_jax.model.latent import Gaussian
+from vhred_jax.objective import noise, schedules
+from vhred_jax.objective.elbo import negative_elbo
+from vhred_jax.training.step import stack_shards
+
+BETA = 0.7
+VARIANTS = {
+    "default": {},
+    "baseline": {"conditioning": "initial_state", "output_layer": "direct", "score_first_turn": False},
+    "ubuntu": {"encoder": "forward", "decoder": "lstm", "output_layer": "projected", "context_projection": True},
+    "twitter": {"conditioning": "gated", "output_layer": "projected", "variance_scale": 0.1, "kl_floor": 1000.0},
+    "gated_lstm_hred": {"model": "hred", "encoder": "forward", "decoder": "lstm", "conditioning": "gated"},
+    "lm": {"model": "lm", "decoder": "lstm", "score_first_turn": False},
+}
+
+
+def epoch_of_steps(model, params, dialogues, with_gradients=False):
+    """The totals and gradients of each step of an epoch, all under the same weights and key."""
+    planner = Planner(model.view_of(tokenized(dialogues)), model.config)
+    builder = BatchBuilder(planner, model.config, 1, range(1))
+
+    @functools.partial(jax.pmap, axis_name=DEVICES, in_axes=(None, None, 0, None), out_axes=None)
+    def step(params, turns, grids, carried):
+        arguments = (params, model, turns, grids, carried, noise.root_key(0), BETA)
+        return (jax.grad(negative_elbo, has_aux=True) if with_gradients else negative_elbo)(*arguments)
+
+    cursor, carried = Cursor(), np.zeros((planner.capacity.pieces, model.carried_size), np.float32)
+    while cursor.begun < len(dialogues) or cursor.unfinished:
+        pieces, cursor = planner.next_step(cursor)
+        batch = builder.build(pieces)
+        gradients, (totals, carried) = jax.device_get(step(params, batch.turns, stack_shards(batch.shards), carried))
+        yield totals, gradients
+
+
+def reference_totals(config, params, dialogues):
+    def draw(dialogue, turn):
+        keys = noise.fold(noise.root_key(0), np.array([dialogue]), turn + config.decodes_first_turn)
+        return np.array(noise.latent_noise(keys, config.latent_size)[0], float)
+
+    reference = Reference(config, params)
+    turns = [
+        turn
+        for number, dialogue in enumerate(dialogues)
+        for turn in reference.score(TOKENIZER.encode(dialogue), functools.partial(draw, number))
+    ]
+    tokens, reconstruction, kl = np.sum(turns, axis=0)
+    return reconstruction + BETA * max(kl, config.kl_floor * len(turns)), reconstruction, kl, tokens, len(turns)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_loss_and_gradient_agree_with_float64(variant):
+    model, params = random_model(**VARIANTS[variant])
+    dialogues = [*letters(4), ["a b", "c d e " * 12, "f"]]
+    ((totals, gradients),) = epoch_of_steps(model, params, dialogues, with_gradients=True)
+    np.testing.assert_allclose(totals, reference_totals(model.config, params, dialogues), rtol=2e-5)
+
+    rng, size = np.random.default_rng(1), 1e-5
+    for part in params:  # one random direction in each part, so that no small part hides behind a large one
+        direction = jax.tree.map(lambda each: rng.normal(size=each.shape), params[part])
+
+        def loss_at(distance, part=part, direction=direction):
+            moved = jax.tree.map(lambda x, d: x + distance * d, as_float64(params[part]), direction)
+            return reference_totals(model.config, params | {part: moved}, dialogues)[0] / totals.tokens
+
+        slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradients[part], direction)))
+        assert slope == pytest.approx((loss_at(size) - loss_at(-size)) / (2 * size), rel=2e-3, abs=1e-5), part
+
+
+@pytest.mark.parametrize("kind", ["vhred", "lm"])
+def test_dialogues_cut_across_steps_cost_what_they_cost_whole(kind):
+    model, params = random_model(model=kind, batch_tokens=30, max_turn_tokens=8, piece_tokens=9)
+    dialogues = letters(12, most_turns=12)
+    steps = [totals for totals, _ in epoch_of_steps(model, params, dialogues)]
+    assert len(steps) > 10
+    np.testing.assert_allclose(np.sum(steps, axis=0), reference_totals(model.config, params, dialogues), rtol=2e-5)
+
+
+def test_noise_does_not_depend_on_packing():
+    def epoch_total(**batches):
+        model, params = random_model(dropout=0.3, word_drop=0.3, max_turn_tokens=8, **batches)
+        return np.sum([totals for totals, _ in epoch_of_steps(model, params, letters(8))], axis=0)
+
+    together = epoch_total(batch_tokens=1000)
+    np.testing.assert_allclose(epoch_total(batch_tokens=16, piece_tokens=5), together, rtol=2e-5)
+    assert together[0] != pytest.approx(reference_totals(small_config(), random_model()[1], letters(8))[0], rel=1e-3)
+
+
+def test_kl_agrees_with_numerical_integration():
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        (mq, mp), (vq, vp) = rng.normal(size=2), rng.uniform(0.1, 3, size=2)
+        q, p = stats.norm(mq, math.sqrt(vq)), stats.norm(mp, math.sqrt(vp))
+        expected, _ = integrate.quad(lambda z, q=q, p=p: q.pdf(z) * (q.logpdf(z) - p.logpdf(z)), -25, 25, points=[mq])
+        ours = Gaussian(np.array([mq]), np.array([vq]))
+        assert ours.kl_to(Gaussian(np.array([mp]), np.array([vp]))) == pytest.approx(expected, rel=1e-5)
+        assert ours.log_density(np.array([0.3])) == pytest.approx(q.logpdf(0.3), rel=1e-5)
+
+
+@pytest.mark.parametrize("bias", [-1e4, 1e4])
+def test_kl_stays_finite_under_extreme_variances(bias):
+    model, params = random_model()
+    params["prior"]["moments"]["bias"][3:], params["posterior"]["moments"]["bias"][3:] = bias, -bias
+    prior, posterior = model.bound(params).latents(np.ones((1, 6), np.float32), np.ones((1, 8), np.float32))
+    assert 0 < posterior.kl_to(prior)[0] < 1e12
+
+
+def test_word_drop_replaces_whole_tokens_at_its_rate():
+    turn, position = np.divmod(np.arange(40_000), 20)
+    tokens = np.where(position == 0, END, 5)
+    dropped = np.array(noise.drop_words(noise.fold(noise.root_key(0), turn), tokens, position, 0.25)).reshape(-1, 20)
+    assert (dropped[:, 0] == END).all()
+    assert set(dropped[:, 1:].flat) == {UNKNOWN, 5}
+    per_turn = (dropped == UNKNOWN).sum(axis=1)
+    assert per_turn.mean() == pytest.approx(19 * 0.25, rel=0.03)
+    assert per_turn.var() == pytest.approx(19 * 0.25 * 0.75, rel=0.1)  # so tokens are dropped independently
+
+
+def test_dropout_keeps_the_mean():
+    masks = np.array(noise.dropout_masks(noise.fold(noise.root_key(0), np.arange(500)), 100, 0.2))
+    assert set(masks.flat) == {0, 1.25}
+    assert masks.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_schedules():
+    config = small_config(kl_anneal_steps=200, learning_rate=0.1, warmup_fraction=0.2)
+    assert [schedules.kl_weight(config, step) for step in (0, 50, 200, 900)] == [0, 0.25, 1, 1]
+    rates = [schedules.learning_rate(config, step / 10, (step + 1) / 10) for step in (0, 1, 2, 6, 9)]
+    assert rates == pytest.approx([0.05, 0.1, 0.1, 0.05, 0.0125])
+    assert schedules.learning_rate(small_config(schedule="constant", learning_rate=0.1), 0.9, 1.0) == 0.1

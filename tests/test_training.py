@@ -1,0 +1,176 @@
+"""Whole runs through the command line."""
+
+import json
+import math
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.support import SMALL_RUN, chats, contents, letters, losses, metrics, vhred, write_jsonl
+from vhred_jax.corpus.splits import load_splits
+from vhred_jax.runs.checkpoints import digest
+from vhred_jax.runs.trained import load_trained
+
+
+def evaluated(workdir, *flags):
+    return vhred("evaluate", f"--workdir={workdir}", "--json", "--importance_samples=3", *flags).json()
+
+
+def test_the_logs(finished_run):
+    lines = metrics(finished_run)
+    assert [line["step"] for line in lines] == sorted({*range(4, 41, 4), 15, 30})
+    for before, line in zip([{"tokens": 0, "train_seconds": 0}, *lines], lines, strict=False):
+        tokens, seconds = (line[name] - before[name] for name in ("tokens", "train_seconds"))
+        assert line["tokens_per_second"] == pytest.approx(tokens / seconds)
+        assert line["devices"] == 1
+    assert lines[-1]["loss"] < lines[0]["loss"] - 0.5
+    assert (lines[0]["kl_weight"], lines[-1]["kl_weight"]) == (3 / 15, 1)
+    assert lines[-1]["stop_reason"] == "it reached its planned length"
+    events = EventAccumulator(str(finished_run / "tensorboard")).Reload().Scalars("loss")
+    assert [(each.step, each.value) for each in events] == [(line["step"], np.float32(line["loss"])) for line in lines]
+    assert json.loads((finished_run / "run.json").read_text())["environment"]["versions"]["jax"] == jax.__version__
+
+
+def test_one_seed_gives_the_same_parameters_and_another_does_not(finished_run, train_flags, tmp_path):
+    for seed in (0, 1):
+        assert vhred(*train_flags, f"--seed={seed}", f"--workdir={tmp_path}/{seed}").status == 0
+    first, again, other = (
+        load_trained(each, "latest").params for each in (finished_run, tmp_path / "0", tmp_path / "1")
+    )
+    assert all(jax.tree.leaves(jax.tree.map(np.array_equal, first, again)))
+    assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, first, other)))
+
+
+def test_the_step_is_compiled_once(train_flags, tmp_path):
+    compilations = []
+
+    def note(event, seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            compilations.append(len(metrics(tmp_path)))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        assert vhred(*train_flags, f"--workdir={tmp_path}", "--log_every=1", "--validate_every=10").status == 0
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert set(compilations) == {0, 9}  # before the first step, and for the first validation
+
+
+def test_a_moved_run_needs_nothing_else_and_gives_its_validation_score(tmp_path):
+    data = write_jsonl(tmp_path / "data.jsonl", chats(120))
+    assert vhred("train", f"--data={data}", f"--workdir={tmp_path}/run", *SMALL_RUN).status == 0
+    test, before = load_splits(str(data)).test, evaluated(tmp_path / "run", f"--data={data}")
+    data.unlink()
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    assert evaluated(moved) == before
+    assert before["replies"] == sum(len(dialogue) - 1 for dialogue in test)
+    assert before["parameters_sha256"] == digest(load_trained(moved).params)
+    best = min(line.get("validation_perplexity_bound", math.inf) for line in metrics(moved))
+    assert evaluated(moved, "--split=validation", "--importance_samples=1")["perplexity_bound"] == pytest.approx(best)
+
+
+def test_which_dialogues_evaluate_scores(finished_run, corpus_file, tmp_path):
+    other = write_jsonl(tmp_path / "other.jsonl", chats(30, seed=1))
+    for flags, split, dialogues in [
+        ([f"--data={other}"], "all", 30),
+        ([f"--data={other}", "--split=test"], "test", len(load_splits(str(other)).test)),
+        (["--split=train"], "train", len(load_splits(str(corpus_file)).train)),
+    ]:
+        figures = evaluated(finished_run, *flags)
+        assert (figures["split"], figures["dialogues"]) == (split, dialogues)
+
+
+@pytest.mark.parametrize("model", [["--model=lm", "--decoder=lstm"], ["--model=hred", "--conditioning=gated"]], ids=str)
+def test_one_epoch_of_a_model_without_a_latent(tmp_path, model):
+    dialogues, workdir = letters(40), f"--workdir={tmp_path}/run"
+    write_jsonl(tmp_path / "train.jsonl", [*dialogues, ["a", "b " * 6414, *["c"] * 562]])
+    held_out = write_jsonl(tmp_path / "validation.jsonl", [["a", "held-out-word b"], ["a " * 6414, "b"]])
+    flags = ["--preset=tiny", "--tokenizer=whitespace", "--epochs=1", "--noscore_first_turn", *model]
+    trained = vhred("train", f"--data={tmp_path}", workdir, *flags)
+    assert "shortens 1 turns to --max_turn_tokens=128, which costs 6,287 tokens" in trained.err
+    last = metrics(tmp_path / "run")[-1]
+    assert last["tokens"] == sum(len(turn.split()) + 1 for each in dialogues for turn in each[1:]) + 128 + 2 * 562
+    assert not [name for name in last if "kl" in name]
+
+    figures = evaluated(tmp_path / "run", "--split=validation")
+    assert figures["perplexity"] == figures["perplexity_bound"] == pytest.approx(last["validation_perplexity_bound"])
+    assert (figures["unknown_tokens"], figures["whole_dialogue_perplexity"]) == (1, None)
+    vhred("evaluate", workdir).assert_refused("no test split")
+    lines = vhred("generate", workdir, f"--input={held_out}", "--samples=3").lines()
+    assert [(line["context"][0], len(line["replies"])) for line in lines] == [("a", 3), ("a " * 6414, 3)]
+
+
+def test_overfitting_stops_early_says_why_and_keeps_the_best(tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", letters(6))
+    write_jsonl(tmp_path / "validation.jsonl", letters(6, seed=1))
+    flags = ["--preset=tiny", "--steps=5000", "--validate_every=20", "--patience=3", "--warmup_fraction=0"]
+    collapse = ["--kl_floor=0", "--kl_anneal_steps=0", "--variance_scale=1000"]
+    said = vhred("train", f"--data={tmp_path}", f"--workdir={tmp_path}/run", *flags, *collapse).err
+    best, latest = (load_trained(tmp_path / "run", which).step for which in ("best", "latest"))
+    assert latest == best + 4 * 20
+    assert f"stopped early, as validation has not improved since step {best}" in said
+    assert "the model is overfitting" in said
+    assert "The latent has collapsed" in said
+
+
+def test_accumulation_gives_the_same_run(finished_run, train_flags, tmp_path):
+    assert vhred(*train_flags, f"--workdir={tmp_path}", "--accumulate=3").status == 0
+    np.testing.assert_allclose(losses(tmp_path), losses(finished_run), rtol=1e-4)
+    ours, whole = (load_trained(each, "latest").params for each in (tmp_path, finished_run))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), ours, whole)
+
+
+def test_bfloat16_stays_close_and_keeps_float32_parameters(finished_run, train_flags, tmp_path):
+    assert vhred(*train_flags, f"--workdir={tmp_path}", "--precision=bfloat16").status == 0
+    assert 1e-5 < np.abs(losses(tmp_path) / losses(finished_run) - 1).max() < 0.03
+    assert {each.dtype for each in jax.tree.leaves(load_trained(tmp_path).params)} == {np.dtype("float32")}
+
+
+def test_warm_starts(finished_run, train_flags, tmp_path):
+    other = write_jsonl(tmp_path / "other.jsonl", [["do you like snow?", f"only {n} times"] for n in range(20)])
+    frozen = ["--steps=1", "--learning_rate=1e-30", f"--init_from={finished_run}"]
+    tuned = vhred(*train_flags, *frozen, f"--data={other}", f"--workdir={tmp_path}/tuned")
+    assert "Fresh: nothing." in tuned.err
+    donor, ours = load_trained(finished_run), load_trained(tmp_path / "tuned")
+    assert (digest(ours.params), ours.tokenizer.to_bytes()) == (digest(donor.params), donor.tokenizer.to_bytes())
+
+    wider = vhred(*train_flags, *frozen, f"--workdir={tmp_path}/wider", "--decoder_size=65")
+    wider.assert_refused("decoder/", "in shape")
+    vhred(*train_flags, *frozen, f"--workdir={tmp_path}/x", "--tokenizer=subword").assert_refused("--tokenizer=word")
+
+
+def test_the_papers_warm_start_of_vhred_from_hred(train_flags, tmp_path):
+    shared = [flag for flag in train_flags if not flag.startswith("--kl_")]
+    assert vhred(*shared, "--model=hred", "--steps=3", f"--workdir={tmp_path}/hred").status == 0
+    frozen = ["--steps=1", "--learning_rate=1e-30", f"--init_from={tmp_path}/hred"]
+    said = vhred(*train_flags, *frozen, f"--workdir={tmp_path}/vhred").err
+    assert "context, embedding, encoder.\nFresh: decoder, output_bias, posterior, prior." in said
+    hred, ours = (load_trained(tmp_path / name).params for name in ("hred", "vhred"))
+    assert digest(ours["context"]) == digest(hred["context"])
+    assert digest(ours["decoder"]["rnn"]) != digest(hred["decoder"]["rnn"])
+
+
+def test_reproduce(finished_run, corpus_file, tmp_path):
+    before = contents(finished_run)
+    assert vhred("reproduce", f"--workdir={finished_run}")[:2] == (
+        0,
+        "All 40 steps match exactly.\nSince the run began: same data, versions and hardware.\n",
+    )
+    assert contents(finished_run) == before
+
+    copy = shutil.copytree(finished_run, tmp_path / "copy")
+    trace, record = (copy / "trace.csv").read_text(), (copy / "run.json").read_text()
+    (copy / "trace.csv").write_text(trace.replace("\n7,", "\n7,1"))
+    (copy / "run.json").write_text(record.replace(f'"jax": "{jax.__version__}"', '"jax": "0.0.1"'))
+    assert vhred("reproduce", f"--workdir={copy}", "--steps=6").status == 0
+    status, said, _ = vhred("reproduce", f"--workdir={copy}", "--steps=9")
+    assert status == 1
+    assert "Step 7 is the first that differs: loss" in said
+    assert "jax was 0.0.1" in said
+
+    edited = tmp_path / "edited.jsonl"
+    edited.write_text(corpus_file.read_text().replace("love", "LOVE"))
+    assert "the train data has changed" in vhred("reproduce", f"--workdir={copy}", "--steps=2", f"--data={edited}").out
