@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Collection
@@ -141,5 +142,5 @@ def _cause(error: Exception) -> str:
     """TensorStore's messages run to pages; the system's own error, where there is one, says it all."""
     while isinstance(error.__cause__, Exception):
         error = error.__cause__
-    system = re.search(r"\[OS error \d+: ([^]]*)\]", str(error))
-    return system[1] if system else (str(error).strip() or type(error).__name__).splitlines()[0][:120]
+    system = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(system[1])) if system else (str(error).strip() or type(error).__name__).splitlines()[0][:120]
