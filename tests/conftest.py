@@ -10,9 +10,11 @@ os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _compile_each_program_once(tmp_path_factory):
+def _caches(tmp_path_factory):
+    """Of this session alone. Each program is then compiled once, however many processes run it."""
     import jax
 
+    os.environ["VHRED_CACHE"] = str(tmp_path_factory.mktemp("prepared"))
     cache = str(tmp_path_factory.mktemp("compiled"))
     os.environ |= {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     jax.config.update("jax_compilation_cache_dir", cache)

@@ -14,6 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vhred_jax.cli.main import run
+from vhred_jax.config import Reading
+from vhred_jax.corpus.prepared import prepare
+from vhred_jax.corpus.records import Skipped
+from vhred_jax.corpus.sources import open_source
 from vhred_jax.corpus.tokenizers import WhitespaceTokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.presets import make_config
@@ -34,6 +38,13 @@ SMALL_RUN = [
     "--validate_every=15",
     "--log_every=4",
     "--checkpoint_every=10",
+]
+SCRIPTS = [
+    "Où est l'hôtel ? Ça va, merci !",
+    "नमस्ते, आप कैसे हैं?",
+    "你好，今天怎么样？",
+    "Привет (мир) 🙂",
+    "a </s> <unk> b",
 ]
 TOKENIZER = WhitespaceTokenizer(json.dumps(list("abcdefghi")).encode())
 
@@ -58,6 +69,16 @@ def letters(count, seed=0, most_turns=6, most_words=7):
         [" ".join(rng.choices("abcdefghiz", k=rng.randint(0, most_words))) for _ in range(rng.randint(2, most_turns))]
         for _ in range(count)
     ]
+
+
+def prepared(source, **reading):
+    return prepare(str(source), Reading(**reading))
+
+
+def read(source, **reading):
+    """Every dialogue of the source, and what was left out."""
+    skipped = Skipped()
+    return [record.turns for _, record in open_source(str(source), Reading(**reading)).records(skipped)], dict(+skipped)
 
 
 def tokenized(dialogues):

@@ -6,12 +6,11 @@ import jax
 import numpy as np
 import pytest
 
-from tests.support import letters, small_config, tokenized
+from tests.support import letters, read, small_config, tokenized
 from vhred_jax.batching.batches import BatchBuilder
 from vhred_jax.batching.lanes import GridShape, divide, pack, part_capacity
 from vhred_jax.batching.planner import Cursor, Planner
 from vhred_jax.batching.segments import cut_into_grids
-from vhred_jax.corpus.sources import read_source
 from vhred_jax.corpus.tokenizers import WhitespaceTokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 
@@ -120,7 +119,7 @@ def test_the_longest_dialogue_and_turn_do_not_set_the_size_of_a_step():
 
 
 def test_steps_on_the_race_corpus_are_full_and_score_the_baselines_tokens(corpora):
-    dialogues = read_source(str(corpora / "race"))["train"]
+    dialogues, _ = read(corpora / "race/train.jsonl")
     corpus = TokenCorpus.from_text(dialogues, WhitespaceTokenizer(b"[]"))
     planner = Planner(corpus, small_config(batch_tokens=2704, piece_tokens=320, score_first_turn=False))
     tokens = [sum(corpus.turn_lengths[p.first : p.stop].sum() for p in pieces) for pieces in epoch(planner)]

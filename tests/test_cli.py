@@ -40,7 +40,8 @@ def test_help_lists_every_setting_under_its_group():
         (b"\n \n", ["data.jsonl is empty"]),
         (b'{"turns": ["alone"]}\n{"turns": []}', ["no dialogue of two turns"]),
         (GOOD_LINE + b'\n{"turns": ["a", "b"', ["data.jsonl:3", "not valid JSON"]),
-        (GOOD_LINE + b'["a", "b"]', ["data.jsonl:2", "not a JSON object"]),
+        (GOOD_LINE + b"42", ["data.jsonl:2", "not a JSON object"]),
+        (b"oops\n" + GOOD_LINE, ["data.jsonl:1", "not valid JSON"]),
         (GOOD_LINE + b'{"text": "a"}', ["data.jsonl:2", 'no "turns" key']),
         (GOOD_LINE + b'{"turns": "ab"}', ["data.jsonl:2", "not a list"]),
         (GOOD_LINE + b'{"turns": ["a", null]}', ["data.jsonl:2", "turn 2 is not a string"]),
@@ -60,7 +61,7 @@ def test_bad_data(tmp_path, content, phrases):
     ("line", "phrase"),
     [
         ("train --data=nowhere.jsonl", "'nowhere.jsonl' does not exist"),
-        ("train --data=.", "holds no train.jsonl"),
+        ("train --data=.", "holds no file of dialogues"),
         ("train --steps=5 --epochs=1", "both set the run's length"),
         ("train --steps=-1", "--steps=-1"),
         ("train --steps=many", "--steps=many"),

@@ -7,8 +7,7 @@ import socket
 import numpy as np
 import pytest
 
-from tests.support import contents, launch, losses, metrics, outcome_of, vhred, wait_for_step
-from vhred_jax.corpus.splits import load_splits
+from tests.support import contents, launch, losses, metrics, outcome_of, prepared, vhred, wait_for_step
 from vhred_jax.devices import runtime
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
@@ -46,7 +45,7 @@ def test_any_number_of_devices_gives_the_same_run(finished_run, train_flags, tmp
 
 def test_a_run_resumes_on_other_devices_with_accumulation(finished_run, train_flags, tmp_path):
     config = RunFolder(finished_run).read_record().config
-    train(config, load_splits(config.data), tmp_path, pause_at=13)
+    train(config, prepared(config.data), tmp_path, pause_at=13)
     assert outcome_of(launch(*train_flags, f"--workdir={tmp_path}", "--accumulate=2", devices=3)).status == 0
     assert [metrics(tmp_path)[each]["devices"] for each in (0, -1)] == [1, 3]
     assert_same_run(tmp_path, finished_run)

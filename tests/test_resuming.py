@@ -16,11 +16,11 @@ from tests.support import (
     launch,
     metrics,
     outcome_of,
+    prepared,
     vhred,
     wait_for_step,
     write_jsonl,
 )
-from vhred_jax.corpus.splits import load_splits
 from vhred_jax.runs.checkpoints import TRAINING, Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
@@ -41,7 +41,7 @@ def longer_run(tmp_path_factory, train_flags):
 @pytest.fixture(scope="module")
 def _paused(tmp_path_factory, finished_run):
     workdir, config = tmp_path_factory.mktemp("paused"), RunFolder(finished_run).read_record().config
-    assert train(config, load_splits(config.data), workdir, pause_at=22).cursor.unfinished
+    assert train(config, prepared(config.data), workdir, pause_at=22).cursor.unfinished
     return workdir
 
 
@@ -192,7 +192,7 @@ def test_loading_is_strict(train_flags, paused_run):
     (paused_run / "run.json").write_text(json.dumps(record | {"config": record["config"] | {"model": "hred"}}))
     vhred("evaluate", workdir).assert_refused("does not fit", "prior/first/kernel")
     (paused_run / "tokenizer.model").write_text("[]")
-    vhred("evaluate", workdir).assert_refused("not the tokeniser")
+    vhred("evaluate", workdir).assert_refused("tokenizer.model", "not the file")
     (paused_run / "run.json").write_text("{")
     vhred("evaluate", workdir).assert_refused("run.json is damaged")
 

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support import SMALL_RUN, chats, contents, letters, losses, metrics, vhred, write_jsonl
-from vhred_jax.corpus.splits import load_splits
+from tests.support import SMALL_RUN, chats, contents, letters, losses, metrics, prepared, vhred, write_jsonl
 from vhred_jax.runs.checkpoints import digest
 from vhred_jax.runs.trained import load_trained
 
@@ -62,7 +61,10 @@ def test_the_step_is_compiled_once(train_flags, tmp_path):
 def test_a_moved_run_needs_nothing_else_and_gives_its_validation_score(tmp_path):
     data = write_jsonl(tmp_path / "data.jsonl", chats(120))
     assert vhred("train", f"--data={data}", f"--workdir={tmp_path}/run", *SMALL_RUN).status == 0
-    test, before = load_splits(str(data)).test, evaluated(tmp_path / "run", f"--data={data}")
+    test, before = (
+        [each.turns for each in prepared(data).records("test")],
+        evaluated(tmp_path / "run", f"--data={data}"),
+    )
     data.unlink()
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert evaluated(moved) == before
@@ -76,8 +78,8 @@ def test_which_dialogues_evaluate_scores(finished_run, corpus_file, tmp_path):
     other = write_jsonl(tmp_path / "other.jsonl", chats(30, seed=1))
     for flags, split, dialogues in [
         ([f"--data={other}"], "all", 30),
-        ([f"--data={other}", "--split=test"], "test", len(load_splits(str(other)).test)),
-        (["--split=train"], "train", len(load_splits(str(corpus_file)).train)),
+        ([f"--data={other}", "--split=test"], "test", prepared(other).size("test")),
+        (["--split=train"], "train", prepared(corpus_file).size("train")),
     ]:
         figures = evaluated(finished_run, *flags)
         assert (figures["split"], figures["dialogues"]) == (split, dialogues)

@@ -7,7 +7,9 @@ from vhred_jax.errors import UserError
 from vhred_jax.settings import Settings, setting
 
 BUILT_IN_CORPUS = "chitchat"
+SOURCE_HELP = f"A file, folder or zip of dialogues, tfds:NAME, or the built-in `{BUILT_IN_CORPUS}`."
 SPLITS = ("train", "validation", "test")
+FORMAT_NAMES = ("json", "markers", "table", "ubuntu", "cornell", "parlai", "convokit", "text")
 SEED_LIMIT = 2**32
 DEFAULT_EPOCHS, DEFAULT_LEAST_STEPS = 2, 1000
 
@@ -22,15 +24,29 @@ _monitoring = partial(setting, group="Validation, logs and checkpoints")
 _devices = partial(setting, group="Devices")
 
 
+# Data is compared by content when a run resumes, so where it lies and how it is read may change.
+_reading = partial(setting, group="Reading files", defines_run=False)
+
+
 @dataclasses.dataclass(frozen=True)
-class Config(Settings):
+class Reading(Settings):
+    """What to say about a source where its content leaves a doubt."""
+
+    format: str = _reading(
+        "auto", "The files' format. auto tells it from the content.", choices=("auto", *FORMAT_NAMES)
+    )
+    encoding: str = _reading("", "The text encoding, if not UTF-8, UTF-16 or Windows-1252.")
+    text_column: str = _reading("", "A table's column of messages; in JSON or TFDS, the key that lists the turns.")
+    dialogue_column: str = _reading("", "A table's column that says which dialogue a message belongs to.")
+    speaker_column: str = _reading("", "A table's column that says who speaks.")
+    order_column: str = _reading("", "A table's column of numbers or ISO times by which to sort each dialogue.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(Reading):
     """All that decides a training run."""
 
-    # The data is compared by content when a run resumes, so it may move.
-    data: str = _data(
-        BUILT_IN_CORPUS, "A JSON Lines file, a folder of split files, or the built-in `chitchat`.", defines_run=False
-    )
-    encoding: str = _data("", "Text encoding of the data, if not UTF-8, UTF-16 or Windows-1252.", defines_run=False)
+    data: str = _data(BUILT_IN_CORPUS, SOURCE_HELP, defines_run=False)
     tokenizer: str = _data("subword", "How text becomes tokens.", choices=("subword", "word", "whitespace"))
     vocabulary_size: int = _data(4000, "Most token types, with the unknown and end tokens.", at_least=3)
     pad_vocabulary: bool = _data(False, "Keep the softmax at vocabulary_size where the corpus has fewer types.")
@@ -75,6 +91,7 @@ class Config(Settings):
         at_least=0,
     )
     init_from: str = _training("", "Start from the best weights and the tokeniser of this run folder.")
+    vectors: str = _training("", "Start the embeddings from this GloVe or word2vec file.")
     learning_rate: float = _training(6e-3, "Adam's peak rate.", above=0)
     schedule: str = _training(
         "linear", "The rate after warm-up: falling to zero, or flat.", choices=("linear", "constant")
@@ -117,6 +134,8 @@ class Config(Settings):
         super().__post_init__()
         if self.steps and self.epochs:
             raise UserError(f"--steps={self.steps} and --epochs={self.epochs:g} both set the run's length: give one.")
+        if self.vectors and self.init_from:
+            raise UserError("--vectors and --init_from both set the first embeddings: give one.")
         if self.max_turn_tokens > self.batch_tokens:
             raise UserError(
                 f"--max_turn_tokens={self.max_turn_tokens} is more than --batch_tokens={self.batch_tokens}: "

@@ -1,14 +1,22 @@
 """The commands. Each imports JAX only once its flags and data have passed, so that mistakes fail at once."""
 
 import dataclasses
-import json
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from vhred_jax.cli.flags import Given
-from vhred_jax.cli.options import EvaluateOptions, GenerateOptions, ReproduceOptions, ResumeOptions, TrainOptions
-from vhred_jax.config import Cluster, Config, Decoding, Scoring
+from vhred_jax.cli.options import (
+    ConvertOptions,
+    EvaluateOptions,
+    GenerateOptions,
+    ReproduceOptions,
+    ResumeOptions,
+    TrainOptions,
+)
+from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
+from vhred_jax.corpus.records import json_line
 from vhred_jax.errors import UserError
 from vhred_jax.presets import make_config
 from vhred_jax.settings import Settings
@@ -36,11 +44,10 @@ def resume(given: Given) -> int:
 
 
 def _train(config: Config, workdir: str, cluster: Cluster) -> int:
-    from vhred_jax.corpus.splits import load_splits
+    from vhred_jax.corpus.prepared import prepare
 
-    splits = load_splits(config.data, config.encoding)
-    if not splits.train:
-        raise UserError(f"{config.data} has no train.jsonl.")
+    data = prepare(config.data, config)
+    data.require_replies("train")
     _start_jax(config.deterministic, cluster)
     from vhred_jax.devices import hosts
     from vhred_jax.training.train import train
@@ -48,7 +55,7 @@ def _train(config: Config, workdir: str, cluster: Cluster) -> int:
     if not hosts.is_primary():
         logging.getLogger("vhred_jax").setLevel(logging.ERROR)
     with hosts.leaving_together():
-        train(config, splits, workdir)
+        train(config, data, workdir)
     return 0
 
 
@@ -58,13 +65,14 @@ def evaluate(given: Given) -> int:
     from vhred_jax.runs.selection import dialogues_to_score
 
     options, scoring = EvaluateOptions(**given.of(EvaluateOptions)), Scoring(**given.of(Scoring))
-    split, dialogues = dialogues_to_score(RunFolder(options.workdir), options.data, options.split, options.encoding)
+    reading = Reading(**given.of(Reading))
+    split, dialogues, seen = dialogues_to_score(RunFolder(options.workdir), options.data, options.split, reading)
     _start_jax()
     from vhred_jax.evaluation.evaluate import evaluate
     from vhred_jax.runs.logs import to_json
     from vhred_jax.runs.trained import load_trained
 
-    figures = {"split": split} | evaluate(load_trained(options.workdir, options.checkpoint), dialogues, scoring)
+    figures = {"split": split} | evaluate(load_trained(options.workdir, options.checkpoint), dialogues, scoring, seen)
     print(to_json(figures) if options.json else _table(figures))
     return 0
 
@@ -76,15 +84,31 @@ def generate(given: Given) -> int:
 
     options, decoding = GenerateOptions(**given.of(GenerateOptions)), Decoding(**given.of(Decoding))
     RunFolder(options.workdir).read_record()
-    contexts = contexts_to_answer(options.input, options.split, options.encoding)
+    contexts = contexts_to_answer(options.input, options.split, Reading(**given.of(Reading)))
     _start_jax()
     from vhred_jax.decoding.generate import generate
     from vhred_jax.runs.trained import load_trained
 
     trained = load_trained(options.workdir, options.checkpoint)
     for context, replies in zip(contexts, generate(trained, contexts, decoding), strict=True):
-        line = json.dumps({"context": context, "replies": replies}, ensure_ascii=False)
-        print(line.translate(_LINE_BREAKS))
+        sys.stdout.write(json_line({"context": context, "replies": replies}))
+    return 0
+
+
+def convert(given: Given) -> int:
+    """Describe any source, and write its dialogues in our JSON Lines or as a TensorFlow dataset."""
+    from vhred_jax.corpus import convert, overview
+    from vhred_jax.corpus.prepared import prepare
+
+    options = ConvertOptions(**given.of(ConvertOptions))
+    if options.out:
+        convert.check_free(options.out)
+    prepared = prepare(options.data, Reading(**given.of(Reading)))
+    overview.describe(prepared)
+    if options.out:
+        logging.getLogger(__name__).info("Wrote %s.", convert.write(prepared, options.out))
+    else:
+        convert.write_lines(prepared, sys.stdout)
     return 0
 
 
@@ -103,10 +127,6 @@ def reproduce(given: Given) -> int:
         print(f"All {steps} steps match", f"within {options.tolerance:g}." if options.tolerance else "exactly.")
     print("Since the run began:", "; ".join(changes) + "." if changes else "same data, versions and hardware.")
     return 1 if difference else 0
-
-
-# JSON allows these unescaped, but many readers take them for the end of a line.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def _start_jax(deterministic: bool = True, cluster: Cluster | None = None) -> None:
@@ -131,8 +151,9 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "train": Command(train, (TrainOptions, Config, Cluster)),
-    "evaluate": Command(evaluate, (EvaluateOptions, Scoring)),
-    "generate": Command(generate, (GenerateOptions, Decoding)),
+    "evaluate": Command(evaluate, (EvaluateOptions, Scoring, Reading)),
+    "generate": Command(generate, (GenerateOptions, Decoding, Reading)),
+    "convert": Command(convert, (ConvertOptions, Reading)),
     "resume": Command(resume, (ResumeOptions, Cluster)),
     "reproduce": Command(reproduce, (ReproduceOptions,)),
 }

@@ -3,7 +3,7 @@
 import dataclasses
 from functools import partial
 
-from vhred_jax.config import SPLITS
+from vhred_jax.config import BUILT_IN_CORPUS, SOURCE_HELP, SPLITS
 from vhred_jax.errors import UserError
 from vhred_jax.presets import PRESETS
 from vhred_jax.settings import Settings, setting
@@ -48,14 +48,15 @@ class ReproduceOptions(ResumeOptions):
 @dataclasses.dataclass(frozen=True)
 class _TrainedOptions(StoredRunOptions):
     checkpoint: str = _run("best", "The weights with the best validation, or the last.", choices=("best", "latest"))
-    encoding: str = _data("", "Text encoding of the data, if not UTF-8, UTF-16 or Windows-1252.")
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluateOptions(_TrainedOptions):
     data: str = _data("", "What to score; by default the run's own data.")
     split: str = _data(
-        "", "By default test, but all of a single file that the run was not trained on.", choices=_SPLIT_CHOICES
+        "",
+        "By default test, but all of a source without splits that the run was not trained on.",
+        choices=_SPLIT_CHOICES,
     )
     json: bool = setting(False, "Print one JSON object instead of a table.", "Output")
 
@@ -63,9 +64,17 @@ class EvaluateOptions(_TrainedOptions):
 @dataclasses.dataclass(frozen=True)
 class GenerateOptions(_TrainedOptions):
     input: str = _data("", "The contexts: each dialogue of it gets replies. Required.")
-    split: str = _data("", "By default all of a single file, or a folder's test split.", choices=_SPLIT_CHOICES)
+    split: str = _data("", "By default all of a source without splits, or else its test split.", choices=_SPLIT_CHOICES)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.input:
             raise UserError('--input is required: name a file of contexts, each like {"turns": ["hi"]}.')
+
+
+@dataclasses.dataclass(frozen=True)
+class ConvertOptions(Settings):
+    data: str = _data(BUILT_IN_CORPUS, SOURCE_HELP)
+    out: str = setting(
+        "", "FILE.jsonl for one file, a folder for split files, or tfds:NAME. By default, standard output.", "Output"
+    )

@@ -1,85 +1,45 @@
-"""Dividing dialogues into training, validation and test splits."""
+"""Holding out validation and test dialogues by hash, with duplicates on one side."""
 
-import dataclasses
-import hashlib
-import logging
-import re
-from collections.abc import Mapping
+from pathlib import PurePath
+
+import numpy as np
 
 from vhred_jax.config import SPLITS
-from vhred_jax.corpus.jsonl import Dialogue, to_jsonl
-from vhred_jax.corpus.sources import UNSPLIT, read_source
-from vhred_jax.errors import UserError
-
-log = logging.getLogger(__name__)
+from vhred_jax.corpus.duplicates import Prints, duplicate_groups, mixed
+from vhred_jax.corpus.sources import UNSPLIT, Source
 
 HELD_OUT_SHARE = 0.05  # for each of validation and test
-_NOT_ALPHANUMERIC = re.compile(r"[^\w\0]+")
 
 
-@dataclasses.dataclass(frozen=True)
-class Splits:
-    """The dialogues of a source that have a reply. A split may be empty."""
+def splits_to_make(source: Source) -> tuple[str | None, list[str]]:
+    """The given split to draw on, and the held-out splits to draw from it.
 
-    train: list[Dialogue]
-    validation: list[Dialogue]
-    test: list[Dialogue]
-
-    def __getitem__(self, split: str) -> list[Dialogue]:
-        return {"train": self.train, "validation": self.validation, "test": self.test}[split]
-
-    def fingerprints(self) -> dict[str, str]:
-        """A hash of each split's text and order, whatever files it came from."""
-        return {split: hashlib.sha256(to_jsonl(self[split])).hexdigest() for split in SPLITS}
-
-    def overlap(self) -> dict[str, int]:
-        """How many dialogues of each held-out split also stand in the training split."""
-        seen = set(map(hash_position, self.train))
-        return {split: sum(hash_position(each) in seen for each in self[split]) for split in SPLITS[1:]}
+    A source in one piece is split, unless that piece is called no more than `test` or `validation`: then it is
+    what is left of a folder of splits. A source with a validation split is left as it is.
+    """
+    given = source.given_splits
+    is_remnant = given != ["train"] and all(PurePath(part.name).stem.lower() == part.split for part in source.parts)
+    if given == [UNSPLIT] or (len(given) == 1 and not is_remnant):
+        return given[0], list(SPLITS[1:])
+    return ("train", ["validation"]) if "train" in given and "validation" not in given else (None, [])
 
 
-def hash_position(dialogue: Dialogue) -> float:
-    """A number in [0, 1] shared by dialogues that differ only in case, spacing or punctuation."""
-    letters = _NOT_ALPHANUMERIC.sub("", "\0".join(dialogue).casefold())
-    return int.from_bytes(hashlib.sha256(letters.encode()).digest()[:8]) / 2**64
+def hold_out(prints: Prints, threads: np.ndarray, wanted: list[str]) -> np.ndarray:
+    """[dialogues] each one's index in SPLITS. It depends on the text alone, not on the order.
 
-
-def with_replies(dialogues: list[Dialogue], name: str) -> list[Dialogue]:
-    """The dialogues of two turns or more."""
-    kept = [dialogue for dialogue in dialogues if len(dialogue) > 1]
-    if not kept:
-        raise UserError(f"{name} has no dialogue of two turns or more, so there is no reply to learn or score.")
-    if len(kept) < len(dialogues):
-        log.info("Left out %s dialogues of %s that have fewer than two turns.", f"{len(dialogues) - len(kept):,}", name)
-    return kept
-
-
-def make_splits(given: Mapping[str, list[Dialogue]], source: str) -> Splits:
-    """Keep the splits that the source gives, and hold out by hash what training needs besides."""
-    usable = {
-        split: with_replies(dialogues, source if split == UNSPLIT else f"{source} ({split})")
-        for split, dialogues in given.items()
-    }
-    pool = usable.pop(UNSPLIT, None) or usable.pop("train", [])
-    missing = [] if "validation" in usable else [split for split in SPLITS[1:] if split not in usable]
-    positions = [hash_position(dialogue) for dialogue in pool] if missing else []
-    split_at = _split_by_position(sorted(set(positions)), missing)
-    made: dict[str, list[Dialogue]] = {"train": [] if missing else pool, "validation": [], "test": []}
-    for dialogue, position in zip(pool, positions, strict=False):
-        made[split_at.get(position, "train")].append(dialogue)
-    return Splits(**made | usable)
-
-
-def load_splits(source: str, encoding: str = "") -> Splits:
-    return make_splits(read_source(source, encoding), source)
-
-
-def _split_by_position(positions: list[float], missing: list[str]) -> dict[float, str]:
-    """Validation takes the lowest positions and test the highest: at least one each, if training keeps one."""
-    split_at: dict[float, str] = {}
-    for split in missing[: max(len(positions) - 1, 0)]:
-        inwards = positions if split == "validation" else positions[::-1]
-        edge = 0 if split == "validation" else 1
-        count = sum(abs(position - edge) < HELD_OUT_SHARE for position in inwards)
-        split_at |= dict.fromkeys(inwards[: max(1, min(count, len(positions) // 3))], split)
-    return split_at
+    A group of duplicates is held out if its hash falls in the split's band and it would not swamp the split.
+    An empty split takes the smallest group instead, as long as training keeps one.
+    """
+    group = duplicate_groups(prints, threads)
+    sizes = np.bincount(group)
+    least = np.full(len(sizes), np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(least, group, prints.whole)
+    position = mixed(least) / 2**64  # hashed again, or large groups would all lie near zero
+    label = np.zeros(len(sizes), np.int8)
+    for split in wanted:
+        distance = position if split == "validation" else 1 - position
+        free = np.flatnonzero(label == 0)
+        free = free[np.lexsort((distance[free], sizes[free]))][:-1]
+        in_band = free[(distance[free] < HELD_OUT_SHARE) & (sizes[free] <= max(1, HELD_OUT_SHARE * len(group)))]
+        label[in_band[: max(1, len(sizes) // 3)] if len(in_band) else free[:1]] = SPLITS.index(split)
+    return label[group]

@@ -1,12 +1,13 @@
-"""Text <-> token ids. Every tokeniser treats a run of white space as one space and keeps letter case."""
+"""Text <-> token ids. Every tokeniser keeps letter case, and works on each word between spaces by itself."""
 
 import abc
 import collections
+import heapq
 import io
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import sentencepiece
 
@@ -31,6 +32,10 @@ class Tokenizer(abc.ABC):
     @abc.abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    def word_of(self, token: int) -> str:
+        """The token's text, for finding its vector; empty for a piece from inside a word."""
+        return self.decode([token])
+
     @abc.abstractmethod
     def spelling_nats(self, text: str) -> float:
         """The cost of writing out what the unknown token hides, so that tokenisers compare."""
@@ -43,6 +48,7 @@ class SubwordTokenizer(Tokenizer):
     """SentencePiece byte-pair encoding. Rare characters become bytes, so nothing is unknown."""
 
     SMALLEST_VOCABULARY = 300
+    _MOST_WORDS = 200_000  # rarer ones hardly move the pieces, and fitting time grows with their number
     _LONGEST_WORD = 256  # characters; text without spaces is fitted in slices of this length
 
     def __init__(self, stored: bytes) -> None:
@@ -50,14 +56,14 @@ class SubwordTokenizer(Tokenizer):
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=stored)
 
     @classmethod
-    def fit(cls, texts: Iterable[str], size: int) -> "SubwordTokenizer":
+    def fit(cls, word_counts: Mapping[str, int], size: int) -> "SubwordTokenizer":
         if size < cls.SMALLEST_VOCABULARY:
             raise UserError(
                 f"--vocabulary_size={size} is too small for --tokenizer=subword, which keeps 256 tokens for bytes: "
                 f"give at least {cls.SMALLEST_VOCABULARY}."
             )
         words: collections.Counter[str] = collections.Counter()
-        for word, count in _count(text.split() for text in texts).items():
+        for word, count in _commonest(word_counts, cls._MOST_WORDS):
             for start in range(0, len(word), cls._LONGEST_WORD):
                 words[word[start : start + cls._LONGEST_WORD]] += count
         stored = io.BytesIO()
@@ -108,6 +114,10 @@ class SubwordTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.decode(list(ids)).strip()
 
+    def word_of(self, token: int) -> str:
+        text = super().word_of(token)
+        return text if self._processor.id_to_piece(token).startswith("\u2581") or not text.isalnum() else ""
+
     def spelling_nats(self, text: str) -> float:
         return 0.0
 
@@ -128,9 +138,12 @@ class WhitespaceTokenizer(Tokenizer):
         self._ids = {word: number for number, word in enumerate(words, len(_RESERVED))}
 
     @classmethod
-    def fit(cls, texts: Iterable[str], size: int) -> "WhitespaceTokenizer":
-        counts = _count(map(cls._split, texts))
-        words = sorted(counts, key=lambda word: (-counts[word], word))[: size - len(_RESERVED)]
+    def fit(cls, word_counts: Mapping[str, int], size: int) -> "WhitespaceTokenizer":
+        counts: collections.Counter[str] = collections.Counter()
+        for word, count in word_counts.items():
+            for token in cls._split(word):
+                counts[token] += count
+        words = [word for word, _ in _commonest(counts, size - len(_RESERVED))]
         return cls(json.dumps(words, ensure_ascii=False, indent=0).encode())
 
     @staticmethod
@@ -183,5 +196,6 @@ TOKENIZERS: dict[str, type[SubwordTokenizer | WhitespaceTokenizer]] = {
 }
 
 
-def _count(texts: Iterable[list[str]]) -> collections.Counter[str]:
-    return collections.Counter(word for words in texts for word in words)
+def _commonest(counts: Mapping[str, int], most: int) -> list[tuple[str, int]]:
+    """Ties go by spelling, so the order of the corpus has no part in it."""
+    return heapq.nsmallest(most, counts.items(), key=lambda item: (-item[1], item[0]))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vhred_jax.corpus.jsonl import Dialogue
+from vhred_jax.corpus.records import Dialogue
 from vhred_jax.corpus.tokenizers import END, Tokenizer
 
 _TURNS_PER_CALL = 50_000  # bounds the Python lists that a tokeniser returns
@@ -32,10 +32,13 @@ class TokenCorpus:
             encoded = tokenizer.encode(turns[start : start + _TURNS_PER_CALL])
             tokens.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
             counts.extend(map(len, encoded))
-        bounds = bounds_of(counts)
-        # One end token at the back keeps every start a valid index, even where all turns are empty.
         flat = np.concatenate([*tokens, np.array([END], np.int32)])
-        return cls(flat, bounds[:-1], np.diff(bounds) + 1, bounds_of([len(dialogue) for dialogue in dialogues]))
+        return cls.from_lengths(flat, np.array(counts, np.int32), np.array([len(each) for each in dialogues], np.int32))
+
+    @classmethod
+    def from_lengths(cls, tokens: np.ndarray, turn_tokens: np.ndarray, dialogue_turns: np.ndarray) -> "TokenCorpus":
+        """`tokens` has one end token at the back, which keeps every start a valid index even if its turn is empty."""
+        return cls(tokens, bounds_of(turn_tokens)[:-1], turn_tokens + 1, bounds_of(dialogue_turns))
 
     def __len__(self) -> int:
         return len(self.dialogue_bounds) - 1
@@ -48,17 +51,23 @@ class TokenCorpus:
     @functools.cached_property
     def turn_dialogues(self) -> np.ndarray:
         """[turns] the dialogue that each turn belongs to."""
-        return np.repeat(np.arange(len(self)), np.diff(self.dialogue_bounds))
+        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.dialogue_bounds))
 
     @functools.cached_property
     def turn_numbers(self) -> np.ndarray:
         """[turns] each turn's place in its dialogue, from 0."""
-        return np.arange(len(self.turn_lengths)) - self.dialogue_bounds[self.turn_dialogues]
+        firsts = self.dialogue_bounds[:-1].astype(np.int32)
+        return np.arange(len(self.turn_lengths), dtype=np.int32) - np.repeat(firsts, np.diff(self.dialogue_bounds))
 
     def token_at(self, turn: np.ndarray, position: np.ndarray) -> np.ndarray:
         """The token at each position of each turn; the end token before its first word and after its last."""
         inside = (position >= 0) & (position < self.turn_lengths[turn] - 1)
-        return np.where(inside, self.tokens[self.turn_starts[turn] + position * inside], END)
+        return np.where(inside, self.tokens[self.turn_starts[turn] + position * inside], END).astype(np.int32)
+
+    def chosen(self, mask: np.ndarray) -> "TokenCorpus":
+        """Only the dialogues in `mask`."""
+        turns, bounds = mask[self.turn_dialogues], bounds_of(np.diff(self.dialogue_bounds)[mask])
+        return TokenCorpus(self.tokens, self.turn_starts[turns], self.turn_lengths[turns], bounds)
 
     def shortened(self, limit: int) -> "TokenCorpus":
         """Every turn cut to at most `limit` tokens, its end token among them."""
@@ -88,13 +97,15 @@ class TokenCorpus:
         """[turns] a hash of each turn and those before it: an identity that no other dialogue or later turn moves."""
         checksums: list[int] = []
         for start, length, number in zip(self.turn_starts, self.turn_lengths, self.turn_numbers, strict=True):
-            words = self.tokens[start : start + length - 1].tobytes()
+            words = self.tokens[start : start + length - 1].astype("<i4").tobytes()
             checksums.append(zlib.crc32(words + b"end", checksums[-1] if number else 0))
         return np.array(checksums, np.uint32)
 
     def token_counts(self, size: int) -> np.ndarray:
         """[size] how often each token occurs, end tokens included."""
-        counts = np.bincount(self.tokens, minlength=size)
+        counts = np.zeros(size, np.int64)
+        for start in range(0, len(self.tokens), 2**20):  # bincount would widen all tokens to 64 bits at once
+            counts += np.bincount(self.tokens[start : start + 2**20], minlength=size)
         counts[END] = len(self.turn_lengths)
         return counts
 

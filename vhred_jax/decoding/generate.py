@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from vhred_jax.config import Decoding
-from vhred_jax.corpus.jsonl import Dialogue
+from vhred_jax.corpus.records import Dialogue
 from vhred_jax.corpus.tokenizers import END
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.decoding.sampling import Requests, sample_replies

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from vhred_jax.config import Scoring
-from vhred_jax.corpus.jsonl import Dialogue
+from vhred_jax.corpus.records import Dialogue
 from vhred_jax.corpus.tokenizers import UNKNOWN
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.evaluation.likelihood import Scorer
@@ -20,17 +20,27 @@ from vhred_jax.terminal import progress_bar
 _GAIN_SAMPLES = 4  # a mean over thousands of replies needs no more
 
 
-def evaluate(trained: TrainedModel, dialogues: list[Dialogue], scoring: Scoring) -> dict[str, Any]:
-    """Likelihood and latent diagnostics on dialogues of two turns or more."""
+def evaluate(
+    trained: TrainedModel, dialogues: list[Dialogue], scoring: Scoring, seen: np.ndarray | None = None
+) -> dict[str, Any]:
+    """Likelihood and latent diagnostics on dialogues of two turns or more. `seen` marks those that training had."""
     config = trained.model.config
+    seen = np.zeros(len(dialogues), bool) if seen is None else seen
     corpus, scorer = TokenCorpus.from_text(dialogues, trained.tokenizer), Scorer(Network(trained.model))
     samples, gain_samples = scoring.importance_samples, min(scoring.importance_samples, _GAIN_SAMPLES)
     decoded = corpus.turn_lengths[(corpus.turn_numbers > 0) | config.decodes_first_turn].sum()
     with progress_bar("scoring", int(decoded) * scorer.passes(samples, gain_samples), "token") as bar:
-        blocks = scorer.score(trained.device_params, corpus, scoring.seed, samples, gain_samples, bar.update)
-        replies, first_turns = sum_scores(blocks)
+        (unseen, unseen_firsts), (known, known_firsts) = (
+            sum_scores(
+                scorer.score(
+                    trained.device_params, corpus.chosen(mask), scoring.seed, samples, gain_samples, bar.update
+                )
+            )
+            for mask in (~seen, seen)
+        )
 
-    whole = _likelihood(replies + first_turns)
+    replies = unseen + known
+    whole = replies + unseen_firsts + known_firsts
     return {
         "model": config.model,
         "step": trained.step,
@@ -45,19 +55,26 @@ def evaluate(trained: TrainedModel, dialogues: list[Dialogue], scoring: Scoring)
         "active_units": replies.active_units,
         "latent_gain_nats_per_reply": replies.latent_gain / replies.turns,
         **_per_unit_of_text(trained, dialogues, corpus, replies),
+        "unseen_dialogues": int((~seen).sum()),
+        **_likelihood(unseen, "unseen_"),
         # A model that never learned to open a dialogue has no probability for a whole one.
-        **{f"whole_dialogue_{name}": value if config.score_first_turn else None for name, value in whole.items()},
+        **_likelihood(whole if config.score_first_turn else Sums(), "whole_dialogue_"),
     }
 
 
-def _likelihood(sums: Sums) -> dict[str, Any]:
-    return {
+def _likelihood(sums: Sums, prefix: str = "") -> dict[str, Any]:
+    """None for each figure where there is nothing to score."""
+    weighted, bound = (
+        (total / sums.tokens if sums.tokens else 0) for total in (sums.weighted, sums.reconstruction + sums.kl)
+    )
+    figures = {
         "tokens": sums.tokens,
-        "perplexity": perplexity(sums.weighted / sums.tokens),
-        "perplexity_bound": perplexity(sums.bound_nats_per_token),
-        "nats_per_token": sums.weighted / sums.tokens,
-        "nats_per_token_bound": sums.bound_nats_per_token,
+        "perplexity": perplexity(weighted),
+        "perplexity_bound": perplexity(bound),
+        "nats_per_token": weighted,
+        "nats_per_token_bound": bound,
     }
+    return {prefix + name: value if sums.tokens else None for name, value in figures.items()}
 
 
 def _per_unit_of_text(

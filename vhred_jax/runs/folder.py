@@ -7,17 +7,17 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from vhred_jax.config import SPLITS, Config
-from vhred_jax.corpus.jsonl import to_jsonl
-from vhred_jax.corpus.splits import Splits
+from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
 from vhred_jax.errors import UserError
 
 FORMAT_VERSION = 1
+TOKENIZER, TRAINING_PRINTS = "tokenizer.model", "training_prints.npz"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +26,7 @@ class RunRecord:
 
     config: Config
     data_sha256: dict[str, str]  # by split
-    tokenizer_sha256: str
+    files_sha256: dict[str, str]  # of the tokeniser, the held-out splits and the training prints
     initial_parameters_sha256: str
     environment: dict[str, Any]
 
@@ -52,7 +52,8 @@ class RunFolder:
         self.trace = self.path / "trace.csv"
         self.tensorboard = self.path / "tensorboard"
         self._record = self.path / "run.json"
-        self._tokenizer = self.path / "tokenizer.model"
+        self._tokenizer = self.path / TOKENIZER
+        self._prints = self.path / TRAINING_PRINTS
         self._held_out = self.path / "held_out"
         self._lock = self.path / "vhred.lock"
 
@@ -62,8 +63,13 @@ class RunFolder:
     def holds_run(self) -> bool:
         return self._record.exists()
 
-    def held_out(self, split: str) -> Path:
-        return self._held_out / f"{split}.jsonl"
+    def held_out(self, record: RunRecord, split: str) -> Path:
+        if (name := f"{self._held_out.name}/{split}.jsonl") not in record.files_sha256:
+            raise UserError(f"The data of {self} has no {split} split. Choose another with --split, or give --data.")
+        return self._verified(record, name)
+
+    def training_prints(self, record: RunRecord) -> Path:
+        return self._verified(record, TRAINING_PRINTS)
 
     def read_record(self) -> RunRecord:
         if not self.holds_run():
@@ -82,10 +88,7 @@ class RunFolder:
         )
 
     def read_tokenizer(self, record: RunRecord) -> Tokenizer:
-        stored = self._tokenizer.read_bytes() if self._tokenizer.exists() else b""
-        if hashlib.sha256(stored).hexdigest() != record.tokenizer_sha256:
-            raise UserError(f"{self._tokenizer} is missing, or is not the tokeniser that this run was trained with.")
-        return TOKENIZERS[record.config.tokenizer](stored)
+        return TOKENIZERS[record.config.tokenizer](self._verified(record, TOKENIZER).read_bytes())
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -104,25 +107,36 @@ class RunFolder:
                 ) from None
             yield
 
-    def write_inputs(self, tokenizer: Tokenizer, splits: Splits) -> None:
-        """The first part of making a run. It replaces what a start that died before `write_record` left."""
+    def write_inputs(self, tokenizer: Tokenizer, data: Prepared) -> dict[str, str]:
+        """The first part of making a run, which replaces what a failed start left. Gives the files' hashes."""
         for leftover in (self.checkpoints, self._held_out):
             shutil.rmtree(leftover, ignore_errors=True)
             leftover.mkdir()
-        _write_atomically(self._tokenizer, tokenizer.to_bytes())
-        for split in SPLITS[1:]:
-            if splits[split]:
-                _write_atomically(self.held_out(split), to_jsonl(splits[split]))
+        contents: dict[Path, Iterable[bytes]] = {
+            self._tokenizer: [tokenizer.to_bytes()],
+            self._prints: [data.training_prints.read_bytes()],
+        }
+        for split in filter(data.size, SPLITS[1:]):
+            contents[self._held_out / f"{split}.jsonl"] = (record.to_line().encode() for record in data.records(split))
+        for path, content in contents.items():
+            _write_atomically(path, content)
+        return {path.relative_to(self.path).as_posix(): _sha256(path) for path in contents}
 
     def write_record(self, record: RunRecord) -> None:
         """The last part: the folder is a run once this file is there."""
         stored = {"format_version": FORMAT_VERSION} | dataclasses.asdict(record)
-        _write_atomically(self._record, (json.dumps(stored, indent=2) + "\n").encode())
+        _write_atomically(self._record, [json.dumps(stored, indent=2).encode(), b"\n"])
+
+    def _verified(self, record: RunRecord, name: str) -> Path:
+        path = self.path / name
+        if not path.is_file() or _sha256(path) != record.files_sha256.get(name):
+            raise UserError(f"{path} is missing, or is not the file that this run began with.")
+        return path
 
     def _refuse_to_overwrite(self) -> None:
         ours = [self.metrics, self.trace, self.tensorboard]
         if not self._lock.exists() or any(path.name != "0" for path in self.checkpoints.glob("*[0-9]")):
-            ours += [self.checkpoints, self._held_out, self._tokenizer]
+            ours += [self.checkpoints, self._held_out, self._tokenizer, self._prints]
         for path in ours:
             # A rival that has just finished making the run is met at the lock.
             if path.exists() and not self.holds_run():
@@ -131,10 +145,15 @@ class RunFolder:
                 )
 
 
-def _write_atomically(path: Path, content: bytes) -> None:
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write_atomically(path: Path, content: Iterable[bytes]) -> None:
     partial = path.with_name(path.name + ".partial")
     with partial.open("wb") as file:
-        file.write(content)
+        file.writelines(content)
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)

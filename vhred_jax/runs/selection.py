@@ -1,54 +1,77 @@
 """Which dialogues a command on a finished run works on."""
 
-import hashlib
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from vhred_jax.corpus.jsonl import Dialogue, read_jsonl, to_jsonl
-from vhred_jax.corpus.sources import UNSPLIT, read_source
-from vhred_jax.corpus.splits import load_splits, make_splits, with_replies
+import numpy as np
+
+from vhred_jax.config import SPLITS, Reading
+from vhred_jax.corpus.duplicates import Prints, seen_in
+from vhred_jax.corpus.overview import describe_reading, describe_skipped
+from vhred_jax.corpus.prepared import Prepared, prepare
+from vhred_jax.corpus.records import Dialogue, Record, Skipped
+from vhred_jax.corpus.sources import UNSPLIT, open_source
 from vhred_jax.errors import UserError
 from vhred_jax.runs.folder import RunFolder
 
 
-def dialogues_to_score(folder: RunFolder, source: str, split: str, encoding: str) -> tuple[str, list[Dialogue]]:
-    """The split's name and dialogues, from the run's own data if there is no `source`.
+class Selection(NamedTuple):
+    split: str
+    dialogues: list[Dialogue]
+    seen: np.ndarray  # [dialogues] whether each has a duplicate or near-duplicate in the run's training split
 
-    With no `split` it is the test split, except that a single file which the run was not trained on is scored whole.
+
+def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Reading) -> Selection:
+    """From the run's own data if there is no `source`.
+
+    With no `split` it is the test split, except that a source in one piece which the run was not trained on is
+    scored whole.
     """
     record = folder.read_record()
-    if not source:
-        return split or "test", _own_split(folder, split or "test")
-    given = read_source(source, encoding)
-    if split != UNSPLIT:
-        splits = make_splits(given, source)
-        if split or UNSPLIT not in given or splits.fingerprints()["train"] == record.data_sha256["train"]:
-            return split or "test", _not_empty(splits[split or "test"], source, split or "test")
-    return UNSPLIT, with_replies([each for dialogues in given.values() for each in dialogues], source)
-
-
-def contexts_to_answer(source: str, split: str, encoding: str) -> list[Dialogue]:
-    """With no `split`: all of a single file, or a folder's test split."""
-    given = read_source(source, encoding)
-    if split == UNSPLIT or (not split and len(given) == 1):
-        return [each for dialogues in given.values() for each in dialogues]
-    split = split or "test"
-    return given[split] if split in given else _not_empty(make_splits(given, source)[split], source, split)
-
-
-def _own_split(folder: RunFolder, split: str) -> list[Dialogue]:
-    record = folder.read_record()
-    if split == UNSPLIT:
+    if source:
+        prepared = prepare(source, reading)
+        prepared.require_replies()
+        is_foreign = prepared.fingerprints()["train"] != record.data_sha256["train"]
+        given = prepared.source.given_splits
+        if is_foreign and len(given) == 1 and split in ("", *given):
+            split = UNSPLIT
+        records = _split_of(prepared, split := split or "test")
+    elif split == UNSPLIT:
         raise UserError(f"--split={UNSPLIT} needs --data.")
-    if split == "train":
-        origin, dialogues = record.config.data, load_splits(record.config.data, record.config.encoding).train
+    elif split == "train":
+        prepared = prepare(record.config.data, record.config)
+        if prepared.fingerprints()["train"] != record.data_sha256["train"]:
+            raise UserError(f"{record.config.data} no longer holds this run's training split. Name it with --data.")
+        records = prepared.records(split)
     else:
-        path = folder.held_out(split)
-        origin, dialogues = str(path), read_jsonl(path, "utf_8") if path.exists() else []
-    if hashlib.sha256(to_jsonl(dialogues)).hexdigest() != record.data_sha256[split]:
-        raise UserError(f"{origin} no longer holds this run's {split} split. Name what to score with --data.")
-    return _not_empty(dialogues, f"The data of {folder}", split)
+        records = _records_of(
+            str(folder.held_out(record, split := split or "test")), Reading(encoding="utf_8", format="json")
+        )
+    dialogues = [each.turns for each in records]
+    return Selection(split, dialogues, seen_in(Prints.load(folder.training_prints(record)), Prints.of(dialogues)))
 
 
-def _not_empty(dialogues: list[Dialogue], source: str, split: str) -> list[Dialogue]:
-    if not dialogues:
+def contexts_to_answer(source: str, split: str, reading: Reading) -> list[Dialogue]:
+    """With no `split`: all of a source in one piece, or else its test split."""
+    given = open_source(source, reading).given_splits
+    if split == UNSPLIT or (len(given) == 1 and split in ("", *given)):
+        return [record.turns for record in _records_of(source, reading)]
+    split = split or "test"
+    contexts = [record.turns for label, record in prepare(source, reading).original_records() if label == split]
+    if not contexts:
         raise UserError(f"{source} has no {split} split. Choose another with --split.")
-    return dialogues
+    return contexts
+
+
+def _records_of(source: str, reading: Reading) -> Iterable[Record]:
+    skipped = Skipped()
+    yield from (record for _, record in open_source(source, reading).records(skipped))
+    describe_skipped(skipped)
+
+
+def _split_of(prepared: Prepared, split: str) -> Iterable[Record]:
+    describe_reading(prepared)
+    if split == UNSPLIT:
+        return (record for each in SPLITS for record in prepared.records(each))
+    prepared.require_replies(split)
+    return prepared.records(split)

@@ -1,26 +1,24 @@
-"""What the start of training tells the user about the data."""
+"""What the start of training tells the user about the tokens."""
 
 import logging
 
 import numpy as np
 
-from vhred_jax.config import SPLITS, Config
-from vhred_jax.corpus.splits import Splits
+from vhred_jax.config import Config
 from vhred_jax.corpus.tokenizers import UNKNOWN, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 
 log = logging.getLogger(__name__)
 
 
-def describe_data(config: Config, splits: Splits, tokenizer: Tokenizer, corpus: TokenCorpus) -> None:
-    log.info("Dialogues: %s.", ", ".join(f"{len(splits[split]):,} {split}" for split in SPLITS))
-    tokens = int(corpus.turn_lengths.sum())
-    log.info(
-        "Training text: %s turns, %s tokens of %s %s types, %.1f%% unknown.",
-        *(f"{count:,}" for count in (len(corpus.turn_lengths), tokens, tokenizer.size)),
-        config.tokenizer,
-        100 * np.count_nonzero(corpus.tokens == UNKNOWN) / tokens,
+def describe_tokens(config: Config, tokenizer: Tokenizer, corpora: dict[str, TokenCorpus], seen: np.ndarray) -> None:
+    """`seen` marks the validation dialogues that training has too."""
+    counts = {split: corpus.token_counts(tokenizer.size) for split, corpus in corpora.items() if len(corpus)}
+    sizes = ", ".join(
+        f"{split} {each.sum():,} ({each[UNKNOWN] / each.sum():.1%} unknown)" for split, each in counts.items()
     )
+    log.info("Tokens, of %s %s types: %s.", f"{tokenizer.size:,}", config.tokenizer, sizes)
+    corpus, tokens = corpora["train"], counts["train"].sum()
     excess = np.maximum(corpus.turn_lengths - config.max_turn_tokens, 0)
     if excess.any():
         log.info(
@@ -30,8 +28,9 @@ def describe_data(config: Config, splits: Splits, tokenizer: Tokenizer, corpus: 
             f"{excess.sum():,}",
             100 * excess.sum() / tokens,
         )
-    for split, count in splits.overlap().items():
-        if count:
-            log.warning("%s of the %s %s dialogues are also in the training split.", count, len(splits[split]), split)
-    if not splits.validation:
-        log.warning("The corpus is too small to hold out a dialogue, so there is no validation or early stopping.")
+    if not len(seen):
+        log.warning("There is no dialogue to validate on, so no early stopping, and the best checkpoint is the last.")
+    elif seen.all():
+        log.warning("Every validation dialogue is in the training split, so validation cannot show overfitting.")
+    elif seen.any():
+        log.info("Checkpoints are chosen on the %s validation dialogues that training lacks.", f"{(~seen).sum():,}")

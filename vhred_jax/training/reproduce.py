@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vhred_jax.corpus.splits import load_splits
+from vhred_jax.corpus.prepared import prepare
 from vhred_jax.errors import UserError
 from vhred_jax.runs.checkpoints import digest
-from vhred_jax.runs.folder import RunFolder, RunRecord
+from vhred_jax.runs.folder import TOKENIZER, RunFolder, RunRecord
 from vhred_jax.runs.logs import read_metrics, read_trace
 from vhred_jax.runs.trained import load_trained
 from vhred_jax.training.train import train
@@ -40,10 +40,11 @@ def reproduce(workdir: str | Path, steps: int = 0, data: str = "", tolerance: fl
         raise UserError(f"{folder} has recorded no steps to compare with.")
     steps = min(steps or trace[-1]["step"], trace[-1]["step"])
     config = dataclasses.replace(record.config, data=data or record.config.data, checkpoint_every=steps)
-    splits = load_splits(config.data, config.encoding)
+    prepared = prepare(config.data, config)
+    prepared.require_replies("train")
     with tempfile.TemporaryDirectory() as scratch:
         rerun = RunFolder(scratch)
-        reached = train(config, splits, scratch, pause_at=steps).step
+        reached = train(config, prepared, scratch, pause_at=steps).step
         differences = [
             *_differences(trace, read_trace(rerun), tolerance),
             *_metric_differences(read_metrics(folder), read_metrics(rerun), tolerance),
@@ -85,7 +86,7 @@ def _agree(stored: float | None, rerun: float | None, tolerance: float) -> bool:
 
 def _changes(stored: RunRecord, rerun: RunRecord) -> list[str]:
     changes = stored.changed_data(rerun.data_sha256)
-    if stored.tokenizer_sha256 != rerun.tokenizer_sha256:
+    if stored.files_sha256[TOKENIZER] != rerun.files_sha256[TOKENIZER]:
         changes.append("the fitted tokeniser differs")
     if stored.initial_parameters_sha256 != rerun.initial_parameters_sha256:
         changes.append("the initial weights differ")

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import itertools
 import logging
 from pathlib import Path
 from typing import Any
@@ -11,10 +9,12 @@ from typing import Any
 import jax
 
 from vhred_jax.config import Config
+from vhred_jax.corpus.overview import describe
+from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.sources import located
-from vhred_jax.corpus.splits import Splits
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.corpus.vectors import with_vectors
 from vhred_jax.devices import hosts
 from vhred_jax.devices.runtime import environment
 from vhred_jax.errors import UserError
@@ -24,7 +24,7 @@ from vhred_jax.runs.checkpoints import PARAMS, TRAINING, Checkpoint, Checkpoints
 from vhred_jax.runs.folder import RunFolder, RunRecord
 from vhred_jax.runs.trained import TrainedModel, check_fit
 from vhred_jax.training.loop import Loop
-from vhred_jax.training.overview import describe_data
+from vhred_jax.training.overview import describe_tokens
 from vhred_jax.training.progress import Progress
 from vhred_jax.training.recorder import Recorder
 from vhred_jax.training.signals import deferred_signals
@@ -36,13 +36,13 @@ from vhred_jax.training.warm_start import open_donor, warm_start
 log = logging.getLogger(__name__)
 
 
-def train(config: Config, splits: Splits, workdir: str | Path, pause_at: int | None = None) -> Progress:
+def train(config: Config, data: Prepared, workdir: str | Path, pause_at: int | None = None) -> Progress:
     """Train in `workdir`: from the beginning if it holds no run, or on from where the same run stopped."""
     config = dataclasses.replace(config, data=located(config.data))
-    folder, fingerprints = RunFolder(workdir), splits.fingerprints()
-    _check_hosts_agree(config, fingerprints)
+    folder = RunFolder(workdir)
+    _check_hosts_agree(config, data.fingerprints())
     with contextlib.ExitStack() as held:
-        opening = _Opening(config, splits, folder, fingerprints)
+        opening = _Opening(config, data, folder)
         start = hosts.from_primary(lambda: opening.open(held))
         progress = Progress.from_json(start["progress"])
         if progress.stop_reason:
@@ -50,10 +50,11 @@ def train(config: Config, splits: Splits, workdir: str | Path, pause_at: int | N
             return progress
 
         tokenizer = TOKENIZERS[config.tokenizer](start["tokenizer"])
-        model, corpus = model_for(config, tokenizer.size), TokenCorpus.from_text(splits.train, tokenizer)
-        describe_data(config, splits, tokenizer, corpus)
-        arrays = start["arrays"] or hosts.from_primary(lambda: opening.initial_arrays(tokenizer, corpus))
-        stepper = Stepper(model, corpus, arrays, progress)
+        model, corpora, seen = model_for(config, tokenizer.size), data.tokenized(tokenizer), data.seen("validation")
+        describe(data)
+        describe_tokens(config, tokenizer, corpora, seen)
+        arrays = start["arrays"] or hosts.from_primary(lambda: opening.initial_arrays(tokenizer, corpora["train"]))
+        stepper = Stepper(model, corpora.pop("train"), arrays, progress)
         log.info(
             "Training %s (%s parameters) on %d x %s for about %s steps. A step needs %.2f GB.",
             config.model,
@@ -68,7 +69,7 @@ def train(config: Config, splits: Splits, workdir: str | Path, pause_at: int | N
         received_signal = held.enter_context(deferred_signals())
         hosts.from_primary(lambda: opening.create_if_new(tokenizer, stepper))
         recorder = held.enter_context(contextlib.closing(Recorder(folder, progress)))
-        validator = Validator(model, tokenizer, splits.validation) if splits.validation else None
+        validator = Validator(model, corpora["validation"], seen) if len(seen) else None
         Loop(config, progress, stepper, validator, recorder, received_signal).run(pause_at)
     if progress.stop_reason:
         log.info("Finished the run in %s. %s", folder, _outcome(progress))
@@ -80,9 +81,8 @@ class _Opening:
     """The primary's work before the first step."""
 
     config: Config
-    splits: Splits
+    data: Prepared
     folder: RunFolder
-    fingerprints: dict[str, str]
     donor: TrainedModel | None = None
 
     def open(self, held: contextlib.ExitStack) -> dict[str, Any]:
@@ -95,13 +95,15 @@ class _Opening:
             self.donor = open_donor(config)
             tokenizer = self.donor.tokenizer
         else:
-            texts = itertools.chain.from_iterable(self.splits.train)
-            tokenizer = TOKENIZERS[config.tokenizer].fit(texts, config.vocabulary_size)
+            tokenizer = self.data.fit_tokenizer(config.tokenizer, config.vocabulary_size)
         return {"tokenizer": tokenizer.to_bytes(), "progress": Progress().to_json(), "arrays": None}
 
     def initial_arrays(self, tokenizer: Tokenizer, corpus: TokenCorpus) -> dict[str, Any]:
         model = model_for(self.config, tokenizer.size)
-        params = initial_params(model, corpus.token_counts(model.vocabulary_size))
+        counts = corpus.token_counts(model.vocabulary_size)
+        params = initial_params(model, counts)
+        if self.config.vectors:
+            params["embedding"] = with_vectors(params["embedding"], self.config.vectors, tokenizer, counts)
         return {PARAMS: warm_start(params, self.config, self.donor) if self.donor else params}
 
     def create_if_new(self, tokenizer: Tokenizer, stepper: Stepper) -> None:
@@ -109,16 +111,15 @@ class _Opening:
         if self.folder.holds_run():
             return
         arrays = stepper.arrays()
-        self.folder.write_inputs(tokenizer, self.splits)
+        files = self.folder.write_inputs(tokenizer, self.data)
         Checkpoints(self.folder.checkpoints).save(Checkpoint(0, arrays, Progress().to_json()), keep=())
-        tokenizer_sha256 = hashlib.sha256(tokenizer.to_bytes()).hexdigest()
         self.folder.write_record(
-            RunRecord(self.config, self.fingerprints, tokenizer_sha256, digest(arrays[PARAMS]), environment())
+            RunRecord(self.config, self.data.fingerprints(), files, digest(arrays[PARAMS]), environment())
         )
 
     def _resume(self) -> dict[str, Any]:
         record, checkpoints = self.folder.read_record(), Checkpoints(self.folder.checkpoints)
-        if changes := record.changed_settings(self.config) + record.changed_data(self.fingerprints):
+        if changes := record.changed_settings(self.config) + record.changed_data(self.data.fingerprints()):
             raise UserError(
                 f"{self.folder} holds another run: {'; '.join(changes)}. Choose a new --workdir, and add "
                 f"--init_from={self.folder} to train on from this one's weights."

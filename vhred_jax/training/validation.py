@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
-from vhred_jax.corpus.jsonl import Dialogue
-from vhred_jax.corpus.tokenizers import Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.devices import hosts
 from vhred_jax.devices.parallel import replicated
@@ -32,9 +31,11 @@ class SignalledError(Exception):
 class Validator:
     """The bound with beta = 1 and one posterior sample, under the same noise each time. Hosts share the work."""
 
-    def __init__(self, model: DialogueModel, tokenizer: Tokenizer, dialogues: list[Dialogue]) -> None:
+    def __init__(self, model: DialogueModel, corpus: TokenCorpus, seen: np.ndarray) -> None:
+        """Dialogues that are `seen` in training would reward memorising, so they count only if all are."""
         self._config, self._scorer = model.config, Scorer(Network(model))
-        self._corpus = TokenCorpus.from_text(dialogues[jax.process_index() :: jax.process_count()], tokenizer)
+        counted = seen if seen.all() else ~seen
+        self._corpus = corpus.chosen(counted & (np.cumsum(counted) % jax.process_count() == jax.process_index()))
         self._warned: set[str] = set()
 
     def score(self, params: Params, received_signal: Callable[[], int]) -> Sums:

@@ -1,0 +1,98 @@
+"""Time corpus preparation and batching at scale.
+
+Usage: python experiments/benchmark/preparation.py SOURCE [--dialogues=100000,1000000] [--tokenizer=subword]
+
+The corpus is made from SOURCE's dialogues, repeated with one word of every turn changed, so that no two
+are alike and the number of distinct words keeps growing. "Bare" only parses the JSON and tokenises each turn.
+Each start is a whole `vhred train --preset=tiny --steps=1`, timed up to its report on the tokens, with
+its peak memory up to its end.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from vhred_jax.batching.batches import BatchBuilder
+from vhred_jax.batching.planner import Cursor, Planner
+from vhred_jax.config import Config, Reading
+from vhred_jax.corpus.prepared import prepare
+from vhred_jax.corpus.records import Record, Skipped
+from vhred_jax.corpus.sources import open_source
+from vhred_jax.corpus.tokenizers import Tokenizer
+from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.training.step import stack_shards
+
+
+def write_corpus(source: str, dialogues: int, path: Path) -> None:
+    rng, originals = random.Random(0), [record.turns for _, record in open_source(source, Reading()).records(Skipped())]
+    with path.open("w", encoding="utf-8") as file:
+        for turns in itertools.islice(itertools.cycle(originals), dialogues):
+            file.write(Record([f"{turn} w{int(10 ** rng.uniform(2, 6))}" for turn in turns]).to_line())
+
+
+def time_start(config: Config, workdir: Path) -> tuple[float, float]:
+    """Seconds until the tokens are ready, and peak memory in GB."""
+    flags = [f"--{name}={getattr(config, name)}" for name in ("data", "tokenizer", "vocabulary_size")]
+    command = [sys.executable, "-m", "vhred_jax", "train", "--preset=tiny", "--steps=1", f"--workdir={workdir}", *flags]
+    started, process = time.perf_counter(), subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    said = [(time.perf_counter() - started, line) for line in process.stderr or ()]
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("".join(line for _, line in said))
+    return next(seconds for seconds, line in said if line.startswith("Tokens")), usage.ru_maxrss * 1024 / 1e9
+
+
+def time_bare(path: Path, tokenizer: Tokenizer) -> float:
+    started = time.perf_counter()
+    with path.open(encoding="utf-8") as file:
+        while lines := list(itertools.islice(file, 1000)):
+            tokenizer.encode([turn for line in lines for turn in json.loads(line)["turns"]])
+    return time.perf_counter() - started
+
+
+def batching_speed(config: Config, corpus: TokenCorpus) -> float:
+    """Decoded tokens a second, from choosing a step's turns to the arrays that the devices get."""
+    planner = Planner(corpus.shortened(config.max_turn_tokens).with_openings(), config)
+    builder, cursor, tokens, started = BatchBuilder(planner, config, 1, range(1)), Cursor(), 0, time.perf_counter()
+    for _ in range(3000):
+        pieces, cursor = planner.next_step(cursor)
+        batch = builder.build(pieces)
+        stack_shards(batch.shards)
+        tokens += batch.decoded_tokens
+    return tokens / (time.perf_counter() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("source")
+    parser.add_argument("--dialogues", default="100000,1000000")
+    parser.add_argument("--tokenizer", default="subword")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["VHRED_CACHE"] = f"{scratch}/cache"
+        # Every start comes first: a child's peak memory would include what this process had grown to.
+        starts = {}
+        for dialogues in map(int, args.dialogues.split(",")):
+            config = Config(data=f"{scratch}/{dialogues}.jsonl", tokenizer=args.tokenizer)
+            write_corpus(args.source, dialogues, Path(config.data))
+            starts[dialogues] = config, [time_start(config, Path(scratch, f"{dialogues}-{n}")) for n in (1, 2)]
+        for dialogues, (config, ((first, first_gb), (second, second_gb))) in starts.items():
+            data = prepare(config.data, config)
+            tokenizer = data.fit_tokenizer(config.tokenizer, config.vocabulary_size)
+            print(
+                f"{dialogues:,} dialogues: bare {time_bare(Path(config.data), tokenizer):.1f} s, "
+                f"first start {first:.1f} s, second start {second:.1f} s, "
+                f"peak memory {max(first_gb, second_gb):.2f} GB, "
+                f"batching {batching_speed(config, data.tokenized(tokenizer)['train']):,.0f} tokens/s"
+            )
+
+
+if __name__ == "__main__":
+    main()

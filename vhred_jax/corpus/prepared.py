@@ -1,0 +1,131 @@
+"""A source that has been read once: its splits as text, or as memory-mapped tokens. All of it is cached."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sentencepiece
+
+from vhred_jax.config import SPLITS, Reading
+from vhred_jax.corpus import scan
+from vhred_jax.corpus.cache import cached
+from vhred_jax.corpus.chunks import Spelling
+from vhred_jax.corpus.records import Record, Skipped
+from vhred_jax.corpus.sources import Source, open_source
+from vhred_jax.corpus.splits import splits_to_make
+from vhred_jax.corpus.tokenizers import END, TOKENIZERS, Tokenizer
+from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """Splits hold only dialogues of two turns or more, and may be empty."""
+
+    source: Source
+    folder: Path
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        return json.loads((self.folder / scan.SUMMARY).read_text())
+
+    @functools.cached_property
+    def _labels(self) -> dict[str, np.ndarray]:
+        with np.load(self.folder / scan.LABELS, allow_pickle=False) as stored:
+            return dict(stored)
+
+    @property
+    def training_prints(self) -> Path:
+        return self.folder / scan.TRAINING_PRINTS
+
+    def size(self, split: str) -> int:
+        return self.summary["splits"][split]["dialogues"]
+
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of each split's text and order, whatever files it came from."""
+        return {split: self.summary["splits"][split]["sha256"] for split in SPLITS}
+
+    def seen(self, split: str) -> np.ndarray:
+        """[the split's dialogues] whether each has a duplicate or near-duplicate in the training split."""
+        return self._labels["seen"][self._members(split)]
+
+    def require_replies(self, split: str | None = None) -> None:
+        if not any(map(self.size, SPLITS)):
+            raise UserError(f"{self.source.name} has no dialogue of two turns or more, so no reply to learn or score.")
+        if split and not self.size(split):
+            raise UserError(f"{self.source.name} has no {split} split with a dialogue of two turns or more.")
+
+    def records(self, split: str) -> Iterator[Record]:
+        """The split's dialogues from the cache, with each run of white space as one space."""
+        members = self._members(split)
+        for chunk, places in scan.chunks_in(self.folder):
+            yield from chunk.chosen(members[places]).records()
+
+    def original_records(self) -> Iterator[tuple[str, Record]]:
+        """Every dialogue from the source again, text unchanged, with the split that it falls in."""
+        for label, (_, record) in zip(self._labels["label"].tolist(), self.source.records(Skipped()), strict=True):
+            yield SPLITS[label], record
+
+    def splits_in_use(self) -> list[str]:
+        """Those that `original_records` gives."""
+        return [SPLITS[label] for label in np.unique(self._labels["label"])]
+
+    def fit_tokenizer(self, kind: str, size: int) -> Tokenizer:
+        """Fitted on the training split alone."""
+
+        def build(folder: Path) -> None:
+            counts = json.loads((self.folder / scan.WORD_COUNTS).read_text())
+            (folder / "tokenizer").write_bytes(TOKENIZERS[kind].fit(counts, size).to_bytes())
+
+        key = [self.fingerprints()["train"], kind, size, sentencepiece.__version__]
+        return TOKENIZERS[kind]((cached("tokenizer", key, build) / "tokenizer").read_bytes())
+
+    def tokenized(self, tokenizer: Tokenizer) -> dict[str, TokenCorpus]:
+        dtype = np.min_scalar_type(max(tokenizer.size, 256))
+        key = [self.fingerprints(), type(tokenizer).__name__, hashlib.sha256(tokenizer.to_bytes()).hexdigest()]
+        folder = cached("tokens", key, functools.partial(self._write_tokens, tokenizer, dtype))
+        return {
+            split: TokenCorpus.from_lengths(
+                np.asarray(np.memmap(folder / f"{split}.tokens", dtype, "r")),
+                *(np.fromfile(folder / f"{split}.{name}", np.int32) for name in ("turns", "dialogues")),
+            )
+            for split in SPLITS
+        }
+
+    def _members(self, split: str) -> np.ndarray:
+        return (self._labels["label"] == SPLITS.index(split)) & self._labels["has_reply"]
+
+    def _write_tokens(self, tokenizer: Tokenizer, dtype: np.dtype, folder: Path) -> None:
+        members = {split: self._members(split) for split in SPLITS}
+        with contextlib.ExitStack() as stack:
+            files = {
+                split: [
+                    stack.enter_context((folder / f"{split}.{name}").open("wb"))
+                    for name in ("tokens", "turns", "dialogues")
+                ]
+                for split in SPLITS
+            }
+            for chunk, places in scan.chunks_in(self.folder):
+                spelling = Spelling(chunk.words, tokenizer)
+                for split in SPLITS:
+                    part = chunk.chosen(members[split][places])
+                    tokens, turn_lengths = spelling.tokens_of(part)
+                    for file, array in zip(
+                        files[split], (tokens.astype(dtype), turn_lengths, part.dialogue_lengths), strict=True
+                    ):
+                        file.write(array.data)
+            for tokens_file, *_ in files.values():
+                tokens_file.write(np.array([END], dtype).data)
+
+
+def prepare(name: str, reading: Reading) -> Prepared:
+    source = open_source(name, reading)
+    parts = [(part.format, part.split, part.sha256) for part in source.parts]
+    key = [parts, splits_to_make(source), {setting: getattr(reading, setting) for setting in Reading.declarations()}]
+    return Prepared(source, cached("corpus", key, functools.partial(scan.scan, source)))
