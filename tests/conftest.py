@@ -21,6 +21,14 @@ def _caches(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _forget_programs():
+    """Hundreds of them would use up the process's memory mappings."""
+    import jax
+
+    jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def corpus_file(tmp_path_factory):
     return support.write_jsonl(tmp_path_factory.mktemp("corpus") / "chats.jsonl", support.chats(120))
@@ -37,6 +45,16 @@ def finished_run(tmp_path_factory, train_flags):
     """Shared: copy it before changing it."""
     workdir = tmp_path_factory.mktemp("runs") / "finished"
     assert support.vhred(*train_flags, f"--workdir={workdir}").status == 0
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def hred_run(tmp_path_factory, corpus_file):
+    """On the same data as `finished_run`, with another tokeniser."""
+    import vhred_jax
+
+    workdir = tmp_path_factory.mktemp("runs") / "hred"
+    vhred_jax.train(workdir, "tiny", data=corpus_file, model="hred", tokenizer="whitespace", steps=30, batch_tokens=128)
     return workdir
 
 

@@ -84,7 +84,12 @@ class Reference:
                 features = affine(p["projection"], np.concatenate([features, x, *seen]))
                 features = features + (affine(p["condition_to_output"], d) if mode == "every_step" else 0)
             table = self.p["embedding" if config.output_layer == "tied" else "output_table"]
-            rows.append(log_softmax(table @ features + self.p["output_bias"]))
+            logits, common = table @ features + self.p["output_bias"], config.common_tokens
+            if "rare_vector" in self.p:
+                first = log_softmax(np.r_[logits[:common], self.p["rare_vector"] @ features + self.p["rare_bias"]])
+                rows.append(np.r_[first[:-1], first[-1] + log_softmax(logits[common:])])
+            else:
+                rows.append(log_softmax(logits))
         return np.array(rows), state
 
     def nats(self, words, d, state=None):

@@ -10,17 +10,20 @@ import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
+import pytest
 
 from vhred_jax.cli.main import run
-from vhred_jax.config import Reading
+from vhred_jax.config import Decoding, Reading, Scoring
 from vhred_jax.corpus.prepared import prepare
-from vhred_jax.corpus.records import Skipped
+from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.corpus.sources import open_source
 from vhred_jax.corpus.tokenizers import WhitespaceTokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.presets import make_config
+from vhred_jax.runs.selection import Selection
 
 ROOT = Path(__file__).parent.parent
 
@@ -89,7 +92,7 @@ def small_config(**changes):
     """Every width differs, so that no two can be mixed up unnoticed."""
     sizes = {"embedding_size": 5, "encoder_size": 4, "context_size": 6, "decoder_size": 7, "latent_size": 3}
     quiet = {"latent_hidden_size": 9, "dropout": 0.0, "word_drop": 0.0, "kl_floor": 0.0, "tokenizer": "whitespace"}
-    return make_config(**sizes | quiet | changes)
+    return make_config(**sizes | quiet | {"common_tokens": 6} | changes)
 
 
 def random_model(seed=0, scale=0.5, **changes):
@@ -101,6 +104,22 @@ def random_model(seed=0, scale=0.5, **changes):
     model, rng = model_for(small_config(**changes), TOKENIZER.size), np.random.default_rng(seed)
     flat = {name: rng.normal(0, scale, shape).astype(np.float32) for name, shape in model.parameter_shapes().items()}
     return model, unflatten_dict(flat, sep="/")
+
+
+def writer_of(model, params):
+    from vhred_jax.decoding.writer import Writer
+    from vhred_jax.runs.trained import TrainedModel
+
+    return Writer(TrainedModel(model, params, TOKENIZER, 0))
+
+
+def evaluated(model, params, dialogues, **scoring):
+    """The figures that need no generated replies. `dialogues` are lists of turns or records."""
+    from vhred_jax.evaluation.evaluate import evaluate
+
+    records = [each if isinstance(each, Record) else Record(each) for each in dialogues]
+    selection = Selection("all", records, np.zeros(len(records), bool))
+    return evaluate(writer_of(model, params), selection, Scoring(3, **scoring), Decoding(), None)
 
 
 def write_jsonl(path, dialogues):
@@ -131,10 +150,10 @@ class Outcome(NamedTuple):
             assert str(phrase) in self.err.splitlines()[-1]
 
 
-def vhred(*arguments):
+def vhred(*arguments, typed=""):
     """The command line, in this process."""
     out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), mock.patch("sys.stdin", io.StringIO(typed)):
         status = run([str(each) for each in arguments])
     return Outcome(status, out.getvalue(), err.getvalue())
 
@@ -177,6 +196,15 @@ def metrics(workdir):
 def losses(workdir):
     """Of every step."""
     return np.loadtxt(workdir / "trace.csv", delimiter=",", skiprows=1)[:, 1]
+
+
+def assert_close(found, expected, **tolerances):
+    """Nested dicts and lists, equal but for their floats."""
+    import jax
+
+    (found, shape), (expected, expected_shape) = jax.tree.flatten(found), jax.tree.flatten(expected)
+    assert shape == expected_shape
+    assert found == [pytest.approx(each, **tolerances) if isinstance(each, float) else each for each in expected]
 
 
 def contents(folder):

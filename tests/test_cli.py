@@ -84,6 +84,12 @@ def test_bad_data(tmp_path, content, phrases):
         ("generate --workdir=.", "--input is required"),
         ("generate --workdir=. --input=x --method=greedy --temperature=2", "no meaning"),
         ("generate --workdir=. --input=x --min_length=9 --max_length=3", "--min_length=9"),
+        ("generate --workdir=. --input=x --beam_width=3", "no meaning with --method=sample"),
+        ("generate --workdir=. --input=x --top_p=1.5", "at most 1"),
+        ("generate --workdir=. --input=x --latent=interpolate", "needs --samples"),
+        ("score --replies=a", "--references are required"),
+        ("score --replies=a --references=b", "--replies=a"),
+        ("report --workdir=nowhere", "nowhere does not exist"),
         ("dance", "Unknown command"),
     ],
 )

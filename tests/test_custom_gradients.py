@@ -9,7 +9,7 @@ import pytest
 from vhred_jax.batching.lanes import GridShape, pack
 from vhred_jax.model.cells import Cell, CellInput
 from vhred_jax.model.recurrence import recur
-from vhred_jax.model.softmax import Softmax, total_nats
+from vhred_jax.model.softmax import Arithmetic, Softmax, total_nats
 
 
 def assert_same_value_and_gradients(ours, plain, *arguments):
@@ -56,7 +56,7 @@ def test_softmax(used):
         return 0.3 * jnp.sum(optax.softmax_cross_entropy_with_integer_labels(logits, targets) * scored)
 
     assert_same_value_and_gradients(
-        lambda softmax, features: 0.3 * total_nats("float32", softmax, features, targets, scored),
+        lambda softmax, features: 0.3 * total_nats(Arithmetic("float32", 512), softmax, features, targets, scored),
         plain,
         Softmax(rng.normal(size=(7, 4)), rng.normal(size=7)),
         rng.normal(size=(rows, 4)),

@@ -7,7 +7,7 @@ import socket
 import numpy as np
 import pytest
 
-from tests.support import contents, launch, losses, metrics, outcome_of, prepared, vhred, wait_for_step
+from tests.support import assert_close, contents, launch, losses, metrics, outcome_of, prepared, vhred, wait_for_step
 from vhred_jax.devices import runtime
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
@@ -54,8 +54,7 @@ def test_a_run_resumes_on_other_devices_with_accumulation(finished_run, train_fl
 def test_evaluation_and_generation_do_not_depend_on_the_devices(finished_run, corpus_file):
     evaluate = ["evaluate", f"--workdir={finished_run}", "--json", "--importance_samples=5"]
     figures = outcome_of(launch(*evaluate, devices=3)).json()
-    for name, expected in vhred(*evaluate).json().items():
-        assert figures[name] == (pytest.approx(expected, rel=1e-5) if isinstance(expected, float) else expected)
+    assert_close(figures, vhred(*evaluate).json(), rel=1e-5, abs=1e-5)
     generate = ["generate", f"--workdir={finished_run}", f"--input={corpus_file}", "--samples=2"]
     assert outcome_of(launch(*generate, devices=3)).lines() == vhred(*generate).lines()
 

@@ -9,14 +9,13 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from tests.reference import Reference
-from tests.support import TOKENIZER, letters, random_model, tokenized
-from vhred_jax.config import Scoring
-from vhred_jax.evaluation.evaluate import evaluate
+from tests.support import TOKENIZER, evaluated, letters, random_model, tokenized
+from vhred_jax.corpus.records import Record
 from vhred_jax.evaluation.likelihood import Scorer, TurnScores
+from vhred_jax.evaluation.model_metrics import information
 from vhred_jax.evaluation.sums import Sums
 from vhred_jax.inference.network import Network
 from vhred_jax.objective import noise
-from vhred_jax.runs.trained import TrainedModel
 
 LONG = ["a b c", "d e f g h i z " * 30, *["b a"] * 40]
 KINDS = {"vhred": {}, "hred": {"decoder": "lstm", "conditioning": "gated", "score_first_turn": False}, "lm": {}}
@@ -27,7 +26,7 @@ def scoring_function(model, params, positions=None):
 
     def score(dialogues, samples=2):
         blocks = scorer.score(params, tokenized(dialogues), 0, samples, min(samples, 2))
-        return TurnScores(*map(np.concatenate, zip(*blocks, strict=True)))
+        return TurnScores.joined(blocks)
 
     return score
 
@@ -48,7 +47,7 @@ def test_scores_agree_with_float64(scored):
     model, params, score = scored
     dialogues, expected = [*letters(5), LONG[:5]], []
     for dialogue in dialogues:
-        identities = model.view_of(tokenized([dialogue])).history_checksums()[model.config.decodes_first_turn :]
+        identities = tokenized([dialogue]).history_checksums()
         draws = np.array(noise.latent_noise(noise.fold(noise.root_key(0), identities, 0), 3))
         expected += Reference(model.config, params).score(TOKENIZER.encode(dialogue), draws.__getitem__)
     got = score(dialogues, samples=1)
@@ -58,10 +57,10 @@ def test_scores_agree_with_float64(scored):
 
 def test_a_dialogue_scores_the_same_packed_as_alone(scored, monkeypatch):
     dialogues, score = [*letters(9), LONG], scored[2]
-    alone = TurnScores(*map(np.concatenate, zip(*(score([each]) for each in dialogues), strict=True)))
+    alone = TurnScores.joined(score([each]) for each in dialogues)
     assert_same_scores(score(dialogues), alone)
     monkeypatch.setattr("vhred_jax.evaluation.likelihood.BLOCK_TURNS", 10)
-    monkeypatch.setattr("vhred_jax.evaluation.likelihood._MOST_PASSAGES", 7)
+    monkeypatch.setattr("vhred_jax.evaluation.likelihood._MOST_DRAWS", 7)
     assert_same_scores(score(dialogues), alone)
 
 
@@ -110,16 +109,15 @@ def test_a_decoder_that_ignores_z_has_no_latent_gain_whatever_the_kl():
     model, params = random_model()
     for layer in ("bridge", "condition_to_cell", "condition_to_output"):
         params["decoder"][layer]["kernel"][-3:] = 0
-    figures = evaluate(TrainedModel(model, params, TOKENIZER, 0), letters(5), Scoring(3))
+    figures = evaluated(model, params, letters(5))
     assert figures["kl_nats_per_reply"] > 1
     assert figures["latent_gain_nats_per_reply"] == pytest.approx(0, abs=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_uniform_model_has_the_perplexity_of_its_vocabulary_size(kind):
-    model, params = random_model(model=kind)
-    uniform = TrainedModel(model, jax.tree.map(np.zeros_like, params), TOKENIZER, 0)
-    figures = evaluate(uniform, [["a", "b  c", "zé d"], ["e f g", ""]], Scoring(3))
+    model, params = random_model(model=kind, common_tokens=0)
+    figures = evaluated(model, jax.tree.map(np.zeros_like, params), [["a", "b  c", "zé d"], ["e f g", ""]])
     for name in ("perplexity", "perplexity_bound", "whole_dialogue_perplexity", "whole_dialogue_perplexity_bound"):
         assert figures[name] == pytest.approx(11, rel=1e-5)
     counted = ("replies", "tokens", "whole_dialogue_tokens", "words", "characters", "unknown_tokens", "active_units")
@@ -131,5 +129,57 @@ def test_a_uniform_model_has_the_perplexity_of_its_vocabulary_size(kind):
 
 def test_active_units_count_variance_and_not_a_constant_shift():
     shift = np.random.default_rng(0).normal(size=(2000, 4)) * [0.3, 0.12, 0.08, 0] + [0, 0, 0, 5]
-    scores, first_half = TurnScores(*np.ones((6, 2000)), shift), np.arange(2000) < 1000
-    assert (Sums.of(scores, first_half) + Sums.of(scores, ~first_half)).active_units == 2
+    halves = [TurnScores(np.ones(1000, bool), *np.ones((6, 1000)), *[half] * 4) for half in np.split(shift, 2)]
+    assert Sums.of_replies(halves).active_units == 2
+
+
+def test_the_latent_figures_agree_with_float64():
+    model, params = random_model(scale=0.25)
+    reference, dialogues, means, kls = Reference(model.config, params), letters(12), [], []
+    for turns in map(TOKENIZER.encode, dialogues):
+        for n in range(1, len(turns)):
+            c = reference.context_after(turns[:n])
+            (mp, vp), (mq, vq) = (
+                reference.head("prior", c),
+                reference.head("posterior", np.r_[c, reference.encode(turns[n])]),
+            )
+            means.append([mq - mp, mq])
+            kls.append(0.5 * (np.log(vp / vq) + (vq + (mq - mp) ** 2) / vp - 1))
+    figures = evaluated(model, params, dialogues)
+    assert figures["kl_nats_by_dimension"] == pytest.approx(np.mean(kls, axis=0), rel=1e-4)
+    active = (np.var(means, axis=0) > 0.01).sum(axis=1).tolist()
+    assert [figures["active_units"], figures["active_units_of_posterior_mean"]] == active
+
+
+def test_mutual_information_against_its_closed_form_and_its_ceiling():
+    rng = np.random.default_rng(0)
+    mean, variance = rng.normal(size=(6000, 2)) * [1, 2], np.full((6000, 2), 0.5)
+    assert information(mean, variance, 0).mean() == pytest.approx(0.5 * math.log(3 * 9), abs=0.04)
+    assert information(np.arange(50.0)[:, None], np.full((50, 1), 1e-4), 0) == pytest.approx(math.log(50))
+    assert information(np.ones((9, 3)), np.ones((9, 3)), 0) == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["hred", "lm"])
+def test_recall_shuffled_contexts_and_last_turns_agree_with_float64(kind):
+    model, params = random_model(model=kind)
+    reference = Reference(model.config, params)
+
+    def nats(*turns):
+        return reference.score(TOKENIZER.encode(turns))[-1].reconstruction
+
+    records = [Record(each, [*letters(1, seed, most_words=4)[0], *"abcd"]) for seed, each in enumerate(letters(20, 99))]
+    records.append(Record(["a", "b"], ["b"]))  # a tie, which loses
+    ranks = []
+    for (*context, true), distractors, *_ in records:
+        costs = [nats(*context, each) / (len(each.split()) + 1) for each in (true, *distractors)]
+        ranks.append(sum(cost <= costs[0] for cost in costs))
+    figures = evaluated(model, params, [["a", "no distractors"], *records])
+    assert [figures[f"recall_at_{k}"] for k in (1, 2, 5)] == pytest.approx(
+        [np.mean(np.less_equal(ranks, k)) for k in (1, 2, 5)]
+    )
+
+    figures = evaluated(model, params, [["a", "b", "c d"], ["e f", "g"]], last_turn_only=True)
+    own, swapped = nats("a", "b", "c d") + nats("e f", "g"), nats("a", "b", "g") + nats("e f", "c d")
+    assert figures["nats_per_token"] == pytest.approx(own / 5, rel=1e-4)
+    assert figures["shuffled_context_loss_nats_per_reply"] == pytest.approx((swapped - own) / 2, abs=1e-4)
+    assert figures["recall_at_1"] is figures["whole_dialogue_perplexity"] is None

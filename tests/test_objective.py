@@ -22,7 +22,12 @@ from vhred_jax.training.step import stack_shards
 BETA = 0.7
 VARIANTS = {
     "default": {},
-    "baseline": {"conditioning": "initial_state", "output_layer": "direct", "score_first_turn": False},
+    "baseline": {
+        "conditioning": "initial_state",
+        "output_layer": "direct",
+        "score_first_turn": False,
+        "common_tokens": 0,
+    },
     "ubuntu": {"encoder": "forward", "decoder": "lstm", "output_layer": "projected", "context_projection": True},
     "twitter": {"conditioning": "gated", "output_layer": "projected", "variance_scale": 0.1, "kl_floor": 1000.0},
     "gated_lstm_hred": {"model": "hred", "encoder": "forward", "decoder": "lstm", "conditioning": "gated"},

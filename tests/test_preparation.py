@@ -13,7 +13,9 @@ from scipy.sparse.csgraph import connected_components
 
 from tests.support import ROOT, SCRIPTS, SMALL_RUN, chats, metrics, prepared, read, vhred, write_jsonl
 from vhred_jax.corpus import scan
+from vhred_jax.corpus.chunks import WordChunk
 from vhred_jax.corpus.duplicates import Prints, duplicate_groups, seen_in
+from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.tokenizers import TOKENIZERS, UNKNOWN, WhitespaceTokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.corpus.vectors import with_vectors
@@ -193,3 +195,11 @@ def test_training_starts_from_vectors_and_reports_coverage(tmp_path, train_flags
     assert trained.params["embedding"][trained.tokenizer.encode(["tea"])[0][0]].std() < 1e-6
     (tmp_path / "vectors").write_bytes(b"\x80\x04 not vectors\n at all")
     vhred(*command, f"--workdir={tmp_path}/other").assert_refused("is not GloVe or word2vec")
+
+
+def test_chunks_split_words_as_python_does():
+    spaces = [character for character in map(chr, range(0x10000)) if character.isspace()]
+    others = [character for character in map(chr, range(0xD800)) if not character.isspace()]
+    turns = ["", "".join(others), *(f"{space}a{space}{space}b\u200bc{space}" for space in spaces), "d"]
+    (record,) = WordChunk.of([Record(turns)]).records()
+    assert record.turns == [" ".join(turn.split()) for turn in turns]

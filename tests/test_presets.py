@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
-from tests.support import ROOT, small_config
+from tests.support import ROOT, letters, small_config, tokenized
 from vhred_jax.cli.flags import parse
 from vhred_jax.config import Config
 from vhred_jax.model.dialogue import model_for
 from vhred_jax.presets import make_config
-from vhred_jax.training.step import initial_params
+from vhred_jax.training.first_weights import initial_params
 from vhred_jax.training.stopping import EarlyStopping
 
 PAPER_SHAPES = {
@@ -49,7 +50,7 @@ def test_the_papers_sizes(preset, kind):
 
 def test_the_papers_initial_weights():
     config = small_config(initializer="paper", decoder="lstm", decoder_size=40, encoder="forward")
-    params = initial_params(model_for(config, 400), np.arange(400))
+    params = initial_params(model_for(config, 400), tokenized(letters(3)))
     gru, lstm = params["context"]["rnn"]["recurrent"], params["decoder"]["rnn"]["recurrent"]
     for block in (*np.split(gru, 3, axis=1), lstm[:, 120:]):
         np.testing.assert_allclose(block.T @ block, np.eye(len(block)), atol=1e-5)
@@ -66,8 +67,24 @@ def test_patience_with_and_without_the_papers_margin(margin, strikes):
     assert (seen, stopping.best_step) == (strikes, 4)
 
 
-def test_the_benchmark_has_the_baselines_parameters():
-    config = make_config(**parse([f"--flagfile={ROOT}/experiments/benchmark/base.flags"], [Config]).values)
+@pytest.mark.parametrize(("size", "parameters"), [("small", 5_174_928), ("base", 12_977_680), ("large", 60_049_400)])
+def test_the_benchmark_has_the_baselines_parameters(size, parameters):
+    config = make_config(**parse([f"--flagfile={ROOT}/experiments/benchmark/{size}.flags"], [Config]).values)
     ours = sum(map(math.prod, model_for(config, 9998).parameter_shapes().values()))
-    second_biases = 3 * (2 * 256 + 512 + 512)  # PyTorch's GRU has two bias vectors where we have one
-    assert ours + second_biases == 12_977_680
+    # PyTorch's GRU has two bias vectors where we have one.
+    assert ours + 3 * (2 * config.encoder_size + config.context_size + config.decoder_size) == parameters
+
+
+def test_counted_embeddings_put_tokens_with_like_neighbours_close():
+    dialogues = [[f"a {x} b", f"c {y} d"] for x in "ef" for y in "gh"] * 5
+    params = initial_params(model_for(small_config(initializer="counted"), 11), tokenized(dialogues))
+    e, f, g, h = params["embedding"][6:10]
+    assert max(np.linalg.norm(e - f), np.linalg.norm(g - h)) < np.linalg.norm(e - g) / 2
+
+
+def test_training_starts_from_the_unigram_distribution():
+    model = model_for(small_config(), 11)
+    params = initial_params(model, tokenized([["a a b", "i a"]]))
+    counts = np.array([0, 2, 3, 1, 0, 0, 0, 0, 0, 0, 1]) + 0.5
+    logits = model.bound(params).output_layer.logits(np.zeros((1, 5), np.float32))
+    np.testing.assert_allclose(softmax(logits[0]), counts / counts.sum(), rtol=1e-5)

@@ -11,6 +11,7 @@ import pytest
 from experiments.kill_and_resume import ending_of, kill_and_resume
 from tests.support import (
     ROOT,
+    assert_close,
     chats,
     contents,
     launch,
@@ -205,7 +206,7 @@ def test_a_run_stored_in_format_1_opens_scores_and_resumes(tmp_path):
         json.loads((fixture / "expected.json").read_text()),
     )
     figures = vhred("evaluate", f"--workdir={workdir}", "--json", "--importance_samples=5").json()
-    assert {name: figures[name] for name in expected["evaluate"]} == pytest.approx(expected["evaluate"], rel=1e-4)
+    assert_close({name: figures[name] for name in expected["evaluate"]}, expected["evaluate"], rel=1e-4, abs=1e-5)
 
     assert vhred("resume", f"--workdir={workdir}", f"--data={fixture}/dialogues.jsonl").status == 0
     assert [line["loss"] for line in metrics(workdir)] == pytest.approx(expected["losses"], rel=1e-3)

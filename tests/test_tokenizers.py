@@ -19,6 +19,15 @@ def test_decoding_gives_back_the_text(kind):
     assert TOKENIZERS[kind].fit(counted(SCRIPTS), 500).to_bytes() == tokenizer.to_bytes()
 
 
+@pytest.mark.parametrize("kind", TOKENIZERS)
+def test_ids_go_by_falling_frequency(kind):
+    turns = [turn for dialogue in chats(50) for turn in dialogue]
+    tokenizer = TOKENIZERS[kind].fit(counted(turns), 320)
+    counts = collections.Counter(token for ids in tokenizer.encode(turns) for token in ids)
+    by_id = [counts[token] for token in range(END + 1, tokenizer.size)]
+    assert by_id == sorted(by_id, reverse=True)
+
+
 def test_subwords_cover_scripts_that_training_never_saw():
     tokenizer = TOKENIZERS["subword"].fit(counted([turn for dialogue in chats(50) for turn in dialogue]), 4000)
     assert list(map(tokenizer.decode, tokenizer.encode(SCRIPTS))) == SCRIPTS

@@ -1,3 +1,30 @@
-"""HRED and VHRED dialogue models (Serban et al. 2017) in JAX."""
+"""HRED and VHRED dialogue models (Serban et al. 2017) in JAX. docs/python.md shows how to use these names.
+
+Importing the package does not import JAX: that happens when a model is first needed.
+"""
 
 __version__ = "0.1.0"
+
+from vhred_jax.api import Run, compare, load, report, resume, score_files, score_replies, train
+from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
+from vhred_jax.errors import Interrupted, UserError
+from vhred_jax.terminal import show_messages
+
+__all__ = [
+    "Cluster",
+    "Config",
+    "Decoding",
+    "Interrupted",
+    "Reading",
+    "Run",
+    "Scoring",
+    "UserError",
+    "compare",
+    "load",
+    "report",
+    "resume",
+    "score_files",
+    "score_replies",
+    "show_messages",
+    "train",
+]

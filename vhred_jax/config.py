@@ -8,6 +8,7 @@ from vhred_jax.settings import Settings, setting
 
 BUILT_IN_CORPUS = "chitchat"
 SOURCE_HELP = f"A file, folder or zip of dialogues, tfds:NAME, or the built-in `{BUILT_IN_CORPUS}`."
+VECTORS_HELP = "A GloVe or word2vec file for the embedding metrics. By default, vectors fitted on the training text."
 SPLITS = ("train", "validation", "test")
 FORMAT_NAMES = ("json", "markers", "table", "ubuntu", "cornell", "parlai", "convokit", "text")
 SEED_LIMIT = 2**32
@@ -70,16 +71,23 @@ class Config(Reading):
         "input and context. tied: the same, with the embeddings as softmax weights.",
         choices=("direct", "projected", "tied"),
     )
+    common_tokens: int = _model(
+        1000,
+        "The softmax chooses among this many commonest tokens and a class for the rest, and only then within that "
+        "class: exact, and faster. 0 for one softmax over all tokens.",
+        at_least=0,
+    )
     initializer: str = _model(
-        "scaled",
-        "scaled: by fan-in, with output biases at the unigram log-probabilities. paper: standard deviation 0.01.",
-        choices=("scaled", "paper"),
+        "counted",
+        "scaled: by fan-in, with output biases at the unigram log-probabilities. counted: the same, with embeddings "
+        "from which tokens neighbour which in the training text. paper: standard deviation 0.01.",
+        choices=("counted", "scaled", "paper"),
     )
 
     latent_size: int = _latent(16, "Dimensions of z.", at_least=1)
     latent_hidden_size: int = _latent(128, "Width of the two hidden layers of prior and posterior.", at_least=1)
     variance_scale: float = _latent(1.0, "Factor on the softplus that gives the variance.", above=0)
-    kl_anneal_steps: int = _latent(500, "Steps over which the KL weight rises from 0 to 1.", at_least=0)
+    kl_anneal_steps: int = _latent(100, "Steps over which the KL weight rises from 0 to 1.", at_least=0)
     kl_floor: float = _latent(4.0, "Nats per turn below which a batch's mean KL is not penalised.", at_least=0)
 
     seed: int = _training(0, "Decides initial weights, data order and all noise.", at_least=0, below=SEED_LIMIT)
@@ -92,7 +100,8 @@ class Config(Reading):
     )
     init_from: str = _training("", "Start from the best weights and the tokeniser of this run folder.")
     vectors: str = _training("", "Start the embeddings from this GloVe or word2vec file.")
-    learning_rate: float = _training(6e-3, "Adam's peak rate.", above=0)
+    learning_rate: float = _training(1e-2, "Adam's peak rate.", above=0)
+    momentum: float = _training(0.85, "Adam's first decay rate.", at_least=0, below=1)
     schedule: str = _training(
         "linear", "The rate after warm-up: falling to zero, or flat.", choices=("linear", "constant")
     )
@@ -125,7 +134,7 @@ class Config(Reading):
         1,
         "Work through each batch in this many parts: the same update in less memory.",
         at_least=1,
-        below=1025,
+        at_most=1024,
         defines_run=False,
     )
     deterministic: bool = _devices(True, "On GPUs, use only kernels that repeat bit for bit.", defines_run=False)
@@ -141,6 +150,12 @@ class Config(Reading):
                 f"--max_turn_tokens={self.max_turn_tokens} is more than --batch_tokens={self.batch_tokens}: "
                 "a turn must fit in a batch. Lower the first or raise the second."
             )
+
+    def architecture(self) -> "Config":
+        """Only what trained weights need in order to run. All else, the precision too, is at its default."""
+        names = [name for name, each in self.declarations().items() if each.group == "Model" and name != "initializer"]
+        names += ["latent_size", "latent_hidden_size", "variance_scale", "score_first_turn"]
+        return Config(**{name: getattr(self, name) for name in names})
 
     @property
     def has_context(self) -> bool:
@@ -186,30 +201,73 @@ _scoring = partial(setting, group="Scoring")
 
 @dataclasses.dataclass(frozen=True)
 class Scoring(Settings):
-    """How likelihood is estimated where there is a latent."""
+    """How held-out dialogues are scored."""
 
     importance_samples: int = _scoring(100, "Draws of z per turn. Time grows in proportion.", at_least=1)
-    seed: int = _scoring(0, "Decides the draws of z.", at_least=0, below=SEED_LIMIT)
+    last_turn_only: bool = _scoring(False, "Score each dialogue's last turn, instead of every turn but its first.")
+    reply_metrics: bool = _scoring(True, "Also generate replies, and measure them.")
+    vectors: str = _scoring("", VECTORS_HELP)
+    seed: int = _scoring(0, "Decides the draws of z and the sampled replies.", at_least=0, below=SEED_LIMIT)
 
 
 _decoding = partial(setting, group="Decoding")
+GIVEN_REPLIES = {"prior": 0, "mean": 0, "posterior": 1, "interpolate": 2}
+_DEPENDENT_DECODING = (  # a setting, and the choices under which it has an effect
+    ("temperature", "method", ("sample",)),
+    ("top_k", "method", ("sample",)),
+    ("top_p", "method", ("sample",)),
+    ("beam_width", "method", ("beam",)),
+    ("latent_temperature", "latent", ("prior", "posterior")),
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Decoding(Settings):
     """How replies are generated."""
 
-    method: str = _decoding("sample", "How each token is chosen. z is drawn either way.", choices=("sample", "greedy"))
-    samples: int = _decoding(1, "Replies per context, each with its own z.", at_least=1, below=100_001)
+    method: str = _decoding(
+        "sample", "How tokens are chosen. z is drawn first, whichever it is.", choices=("sample", "greedy", "beam")
+    )
+    samples: int = _decoding(1, "Replies per context, each with its own z.", at_least=1, at_most=100_000)
     temperature: float = _decoding(1.0, "Divides the logits when sampling.", above=0)
+    top_k: int = _decoding(0, "Sample among this many likeliest tokens; 0 for all.", at_least=0, below=2**31)
+    top_p: float = _decoding(1.0, "Sample among the fewest tokens that hold this much probability.", above=0, at_most=1)
+    beam_width: int = _decoding(5, "Hypotheses that beam search keeps.", at_least=1, at_most=2000)
     min_length: int = _decoding(2, "Fewest tokens in a reply.", at_least=0)
-    max_length: int = _decoding(100, "Most tokens in a reply.", at_least=1, below=10_001)
+    max_length: int = _decoding(100, "Most tokens in a reply.", at_least=1, at_most=10_000)
+    no_repeat_ngram: int = _decoding(0, "No run of this many tokens occurs twice in a reply.", at_least=0, at_most=20)
     allow_unknown: bool = _decoding(False, "Let replies contain the unknown token.")
-    seed: int = _decoding(0, "Decides z and the sampled tokens.", at_least=0, below=SEED_LIMIT)
+    latent: str = _decoding(
+        "prior",
+        "Where z comes from. mean: the prior's mean. posterior: the posterior given the input's last turn, which is "
+        "then no part of the context. interpolate: --samples even steps between the posterior means of its last two.",
+        choices=tuple(GIVEN_REPLIES),
+    )
+    latent_temperature: float = _decoding(1.0, "Multiplies the standard deviation of z.", at_least=0, at_most=1000)
+    turns: int = _decoding(1, "Turns by which each reply continues the dialogue.", at_least=1, at_most=1000)
+    seed: int = _decoding(0, "Decides the draws of z and the sampled replies.", at_least=0, below=SEED_LIMIT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_length > self.max_length:
             raise UserError(f"--min_length={self.min_length} is more than --max_length={self.max_length}.")
-        if self.method == "greedy" and self.temperature != 1:
-            raise UserError(f"--temperature={self.temperature:g} has no meaning with --method=greedy: drop one.")
+        for name, choice, meaningful in _DEPENDENT_DECODING:
+            if (value := getattr(self, name)) != getattr(Decoding, name) and getattr(self, choice) not in meaningful:
+                raise UserError(f"--{name}={value:g} has no meaning with --{choice}={getattr(self, choice)}: drop one.")
+        if self.latent == "interpolate" and self.samples < 2:
+            raise UserError("--latent=interpolate needs --samples, the number of points on the way: give 2 or more.")
+
+    @property
+    def given_replies(self) -> int:
+        """How many of an input dialogue's last turns are replies to take z from, and not context."""
+        return GIVEN_REPLIES[self.latent]
+
+    def summary(self) -> str:
+        """The method, and each setting that is not at its default."""
+        changed = {name: value for name, value in vars(self).items() if value != getattr(Decoding, name)}
+        return ", ".join(f"{name}={value}" for name, value in ({"method": self.method} | changed).items())
+
+    def require_one_reply_to_a_context(self, purpose: str) -> None:
+        if self.given_replies or self.turns > 1:
+            flag = f"--latent={self.latent}" if self.given_replies else f"--turns={self.turns}"
+            raise UserError(f"{flag} is for `vhred generate`: {purpose} writes one turn from the context alone.")

@@ -1,5 +1,6 @@
 """Named starting points for a `Config`."""
 
+import math
 from typing import Any
 
 from vhred_jax.config import Config
@@ -7,6 +8,7 @@ from vhred_jax.errors import UserError
 
 _TINY = {
     "vocabulary_size": 600,
+    "common_tokens": 0,
     "embedding_size": 32,
     "encoder": "forward",
     "encoder_size": 32,
@@ -32,7 +34,9 @@ _PAPER = {
     "context_size": 1000,
     "context_projection": True,
     "output_layer": "projected",
+    "common_tokens": 0,
     "initializer": "paper",
+    "momentum": 0.9,
     "latent_size": 100,
     "latent_hidden_size": 100,
     "variance_scale": 0.1,
@@ -79,17 +83,32 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+_SIZED_LAYERS = ("vocabulary_size", "common_tokens", "embedding_size", "encoder_size", "context_size", "decoder_size")
+_DEFAULT_BY_WORDS: list[tuple[float, dict[str, Any]]] = [(math.inf, {})]
+
+
 def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """`settings` with `overrides` on top. A new length replaces the old one, in whichever unit that was."""
     replaced = {"steps", "epochs"} if {"steps", "epochs"} & overrides.keys() else set()
     return {name: value for name, value in settings.items() if name not in replaced} | overrides
 
 
-def make_config(preset: str = "default", **overrides: Any) -> Config:
-    """The preset's config, with the given settings changed."""
+def make_config(
+    preset: str = "default", corpus_words: int | None = None, donor: Config | None = None, /, **overrides: Any
+) -> Config:
+    """The preset's config, with the given settings changed.
+
+    The default preset sizes itself from the words in the training split, but takes its layers from a `donor`
+    whose weights it starts from.
+    """
     if preset not in PRESETS:
         raise UserError(f"--preset={preset} is not allowed: it must be one of {', '.join(PRESETS)}.")
+    if unknown := sorted(overrides.keys() - Config.declarations().keys()):
+        raise UserError(f"There is no setting {unknown[0]!r}. `vhred train --help` lists them.")
     settings = PRESETS[preset]
     if preset in ("ubuntu", "twitter"):
         settings = settings | _PAPER_BY_MODEL.get(overrides.get("model", Config.model), {})
+    elif preset == "default" and corpus_words is not None:
+        settings = next(each for most, each in _DEFAULT_BY_WORDS if corpus_words <= most)
+        settings = settings | {name: getattr(donor, name) for name in _SIZED_LAYERS if donor}
     return Config(**overridden(settings, overrides))

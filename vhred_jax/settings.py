@@ -18,6 +18,7 @@ class Declaration:
     group: str
     choices: Sequence[str] = ()
     at_least: float | None = None
+    at_most: float | None = None
     above: float | None = None
     below: float | None = None
     models: Sequence[str] = ()  # the models that use it; empty for all
@@ -54,6 +55,8 @@ def _unmet_requirement(value: Any, default: Any, declared: Declaration) -> str |
         return "a finite number"
     if declared.at_least is not None and value < declared.at_least:
         return f"at least {declared.at_least}"
+    if declared.at_most is not None and value > declared.at_most:
+        return f"at most {declared.at_most}"
     if declared.above is not None and value <= declared.above:
         return f"above {declared.above}"
     if declared.below is not None and value >= declared.below:

@@ -1,80 +1,151 @@
-"""Time training here and in the PyTorch baseline, in turn, on the same corpus and allocator settings.
+"""Time vhred-jax and the PyTorch baseline in turn, on the same corpus and allocator settings.
 
-Usage: python experiments/benchmark/compare.py CORPUS_DIR [--size=base] [--rounds=3] [--steps=30] [--device=cpu]
+Usage: python experiments/benchmark/compare.py CORPUS_DIR [--parts=train,cells,decode,race] [--device=cpu|cuda]
 
-Both sides leave out their first step, which compiles or warms up, and both count batching. Ours is a
-whole `vhred train`, read from its metrics.jsonl. Peak memory is each process's resident set.
+It prints the tables of docs/speed.md, which gives the method. With every part it takes about an hour on two cores,
+half of it the baseline's race.
 """
 
 import argparse
 import json
-import os
+import math
 import statistics
-import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-HERE = Path(__file__).parent
-# What `vhred` asks of glibc for itself. It speeds up the baseline as well.
-ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+from processes import BASELINE, HERE, VHRED, print_head, print_row, run, spread
+
+STEPS = {"small": 40, "base": 25, "large": 6}
+CELLS = {
+    "GRU": [],
+    "LSTM": ["--decoder=lstm"],
+    "gated GRU": ["--conditioning=gated"],
+}
+RACE_BOUND, BASELINE_EPOCHS = 41.0, 7
 
 
 class Timing(NamedTuple):
     tokens_per_second: float
+    tokens: float
     peak_gb: float
+    perplexity: float | None = None
 
 
-def run(arguments: list[str], device: str) -> tuple[str, float]:
-    """A Python program's output and its peak memory in GB."""
-    environment = os.environ | ALLOCATOR | {"JAX_PLATFORMS": device}
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        process = subprocess.Popen([sys.executable, *arguments], env=environment, stdout=out, stderr=err)
-        _, status, usage = os.wait4(process.pid, 0)
-        out.seek(0)
-        err.seek(0)
-        if status:
-            sys.exit(f"{' '.join(arguments)} failed:\n{err.read()}")
-        return out.read(), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+def timed(*arguments: object) -> Timing:
+    """Of a program that prints its own timing."""
+    printed, _, peak_gb = run(*arguments)
+    figures = json.loads(printed)
+    return Timing(figures["tokens_per_second"], figures["tokens"], peak_gb, figures.get("perplexity"))
 
 
-def time_baseline(args: argparse.Namespace) -> Timing:
-    flags = [f"--size={args.size}", f"--steps={args.steps}", f"--device={args.device}"]
-    printed, peak = run([str(HERE.parent / "baseline/torch_vhred.py"), "train", args.corpus, *flags], args.device)
-    return Timing(json.loads(printed)["tokens_per_second"], peak)
+def train(args: argparse.Namespace, workdir: str, flagfile: Path, *flags: str) -> tuple[list[dict[str, Any]], Any]:
+    """A whole `vhred train` from a cold cache: its metrics.jsonl, and how the process went."""
+    flags = (f"--data={args.corpus}", f"--workdir={workdir}", f"--flagfile={flagfile}", *flags)
+    finished = run(*VHRED, "train", *flags, VHRED_CACHE=f"{workdir}/cache", JAX_PLATFORMS=args.device)
+    return list(map(json.loads, Path(workdir, "metrics.jsonl").read_text().splitlines())), finished
 
 
-def time_ours(args: argparse.Namespace) -> Timing:
-    with tempfile.TemporaryDirectory() as workdir:
-        flags = [f"--flagfile={HERE / args.size}.flags", f"--steps={args.steps + 1}", "--log_every=1"]
-        _, peak = run(
-            ["-m", "vhred_jax", "train", f"--data={args.corpus}", f"--workdir={workdir}", *flags], args.device
+def training_speed(args: argparse.Namespace, workdir: str, size: str, *flags: str) -> Timing:
+    steps = STEPS[size] * args.length
+    (first, *_, last), finished = train(
+        args, workdir, HERE / f"{size}.flags", f"--steps={steps + 1}", "--log_every=1", *flags
+    )
+    tokens = last["tokens"] - first["tokens"]
+    return Timing(tokens / (last["train_seconds"] - first["train_seconds"]), tokens, finished.peak_gb)
+
+
+def scratches(count: int) -> Iterator[str]:
+    for _ in range(count):
+        with tempfile.TemporaryDirectory() as folder:
+            yield folder
+
+
+def print_both(name: str, rounds: list[tuple[Timing, Timing]], *more: str) -> None:
+    sides = list(zip(*rounds, strict=True))
+    speeds = [[each.tokens_per_second for each in side] for side in sides]
+    ratio = statistics.median(speeds[1]) / statistics.median(speeds[0])
+    tokens = " / ".join(f"{side[0].tokens:,.0f}" for side in sides)
+    print_row(name, *map(spread, speeds), f"{ratio:.2f}", tokens, *more)
+
+
+def compare_training(args: argparse.Namespace) -> None:
+    print_head("Training", "Baseline, tokens/s", "Ours, tokens/s", "Ratio", "Tokens timed", "Peak GB")
+    for size in args.sizes.split(","):
+        flags = (f"--size={size}", f"--steps={STEPS[size] * args.length}", f"--device={args.device}")
+        rounds = [
+            (timed(BASELINE, "train", args.corpus, *flags), training_speed(args, workdir, size))
+            for workdir in scratches(args.rounds)
+        ]
+        peaks = (max(each.peak_gb for each in side) for side in zip(*rounds, strict=True))
+        print_both(f"`{size}`", rounds, " / ".join(f"{each:.2f}" for each in peaks))
+
+
+def compare_cells(args: argparse.Namespace) -> None:
+    """How much of its own arithmetic each decoder gets done in a second."""
+    import vhred_jax
+    from vhred_jax.model.dialogue import model_for
+
+    print_head("Decoder at `base`", "Tokens/s", "MFLOP a token", "GFLOP/s")
+    for name, flags in CELLS.items():
+        speeds = []
+        for workdir in scratches(args.rounds):
+            speeds.append(training_speed(args, workdir, "base", *flags).tokens_per_second)
+            shapes = model_for(vhred_jax.load(workdir).config, 0).parameter_shapes()
+        by_token = (shape for part, shape in shapes.items() if part.startswith(("encoder", "decoder/rnn", "output_t")))
+        flops = 6 * sum(math.prod(shape) for shape in by_token if len(shape) == 2)
+        print_row(name, spread(speeds), f"{flops / 1e6:.1f}", f"{flops * statistics.median(speeds) / 1e9:.0f}")
+
+
+def compare_decoding(args: argparse.Namespace) -> None:
+    print_head("At `base`", "Baseline, tokens/s", "Ours, tokens/s", "Ratio", "Tokens timed", "Perplexity")
+    for workdir in scratches(1):
+        train(args, workdir, HERE / "base.flags", "--steps=150", "--learning_rate=3e-3")
+        run(HERE / "inference.py", "export", args.corpus, workdir)
+        for job, steps in {"sample": 20, "beam": 10, "score": 4}.items():
+            length = f"--steps={steps * args.length}"
+            theirs = (BASELINE, job, args.corpus, length, f"--weights={workdir}", f"--device={args.device}")
+            ours = (HERE / "inference.py", job, args.corpus, workdir, length)
+            rounds = [(timed(*theirs), timed(*ours)) for _ in range(args.rounds)]
+            print_both(job, rounds, " / ".join(f"{each.perplexity:.1f}" for each in rounds[0] if each.perplexity))
+
+
+def compare_race(args: argparse.Namespace) -> None:
+    print_head("Race", "Validation bound", "Training seconds", "Whole command", "Times sooner")
+    if not (baseline := args.baseline_seconds):
+        finished = run(BASELINE, "race", args.corpus, f"--epochs={BASELINE_EPOCHS}", f"--device={args.device}")
+        last = json.loads(finished.printed.splitlines()[-1])
+        baseline = last["train_seconds"]
+        print_row("Baseline", f"{last['perplexity_bound']:.2f}", f"{baseline:,.1f}", f"{finished.seconds:,.1f}", 1)
+    for seed, workdir in enumerate(scratches(args.rounds), args.first_seed):
+        (*_, last), finished = train(args, workdir, HERE.parent / "race.flags", f"--seed={seed}")
+        flags = ("--split=validation", "--importance_samples=1", "--noreply_metrics", "--json")
+        bound = json.loads(run(*VHRED, "evaluate", f"--workdir={workdir}", *flags).printed)["perplexity_bound"]
+        sooner = f"{baseline / last['train_seconds']:.0f}" if bound <= RACE_BOUND else "not reached"
+        print_row(
+            f"Ours, seed {seed}", f"{bound:.2f}", f"{last['train_seconds']:.1f}", f"{finished.seconds:.1f}", sooner
         )
-        first, *_, last = map(json.loads, Path(workdir, "metrics.jsonl").read_text().splitlines())
-    return Timing((last["tokens"] - first["tokens"]) / (last["train_seconds"] - first["train_seconds"]), peak)
+
+
+PARTS = {"train": compare_training, "cells": compare_cells, "decode": compare_decoding, "race": compare_race}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", help="a folder with train.jsonl and validation.jsonl")
-    parser.add_argument("--size", choices=sorted(path.stem for path in HERE.glob("*.flags")), default="base")
+    parser.add_argument("--parts", default=",".join(PARTS))
+    parser.add_argument("--sizes", default=",".join(STEPS), help="of the part `train`")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--first_seed", type=int, default=11, help="of the race, whose settings were tuned on seed 0")
+    parser.add_argument("--baseline_seconds", type=float, help="of the baseline's race on this machine, if known")
     args = parser.parse_args()
-
-    rounds = []
-    for number in range(1, args.rounds + 1):
-        print(f"Round {number} of {args.rounds}", file=sys.stderr)
-        rounds.append((time_baseline(args), time_ours(args)))
-    medians = []
-    for name, timings in zip(("PyTorch baseline", "vhred-jax"), zip(*rounds, strict=True), strict=True):
-        speeds, peaks = zip(*timings, strict=True)
-        medians.append(statistics.median(speeds))
-        spread = f"{min(speeds):,.0f} to {max(speeds):,.0f}"
-        print(f"{name:16} {medians[-1]:7,.0f} scored tokens/s ({spread}), peak memory {max(peaks):.2f} GB")
-    print(f"Ratio of medians: {medians[1] / medians[0]:.2f}")
+    if unknown := {*args.parts.split(",")} - PARTS.keys() | {*args.sizes.split(",")} - STEPS.keys():
+        parser.error(f"there is no part or size {unknown.pop()!r}")
+    args.length = 1 if args.device == "cpu" else 8  # a GPU needs more steps for a steady figure
+    for part in args.parts.split(","):
+        PARTS[part](args)
 
 
 if __name__ == "__main__":

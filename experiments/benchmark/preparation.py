@@ -4,7 +4,8 @@ Usage: python experiments/benchmark/preparation.py SOURCE [--dialogues=100000,10
 
 The corpus is made from SOURCE's dialogues, repeated with one word of every turn changed, so that no two
 are alike and the number of distinct words keeps growing. "Bare" only parses the JSON and tokenises each turn.
-Each start is a whole `vhred train --preset=tiny --steps=1`, timed up to its report on the tokens, with
+"Preparing" is all that we do with it: reading, finding duplicates, splitting, fitting the tokeniser and storing
+the tokens. Each start is a whole `vhred train --preset=tiny --steps=1`, timed up to its report on the tokens, with
 its peak memory up to its end.
 """
 
@@ -18,6 +19,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from processes import print_head, print_row
 
 from vhred_jax.batching.batches import BatchBuilder
 from vhred_jax.batching.planner import Cursor, Planner
@@ -83,15 +86,15 @@ def main() -> None:
             config = Config(data=f"{scratch}/{dialogues}.jsonl", tokenizer=args.tokenizer)
             write_corpus(args.source, dialogues, Path(config.data))
             starts[dialogues] = config, [time_start(config, Path(scratch, f"{dialogues}-{n}")) for n in (1, 2)]
+        print_head("Dialogues", "Bare s", "Preparing s", "First start s", "Second s", "Peak GB", "Batching, tokens/s")
         for dialogues, (config, ((first, first_gb), (second, second_gb))) in starts.items():
+            os.environ["VHRED_CACHE"], started = f"{scratch}/empty-cache", time.perf_counter()
             data = prepare(config.data, config)
             tokenizer = data.fit_tokenizer(config.tokenizer, config.vocabulary_size)
-            print(
-                f"{dialogues:,} dialogues: bare {time_bare(Path(config.data), tokenizer):.1f} s, "
-                f"first start {first:.1f} s, second start {second:.1f} s, "
-                f"peak memory {max(first_gb, second_gb):.2f} GB, "
-                f"batching {batching_speed(config, data.tokenized(tokenizer)['train']):,.0f} tokens/s"
-            )
+            corpus, preparing = data.tokenized(tokenizer)["train"], time.perf_counter() - started
+            seconds = (time_bare(Path(config.data), tokenizer), preparing, first, second)
+            peak, batching = f"{max(first_gb, second_gb):.2f}", f"{batching_speed(config, corpus):,.0f}"
+            print_row(f"{dialogues:,}, {config.tokenizer}", *(f"{each:.1f}" for each in seconds), peak, batching)
 
 
 if __name__ == "__main__":

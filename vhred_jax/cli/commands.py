@@ -1,22 +1,14 @@
-"""The commands. Each imports JAX only once its flags and data have passed, so that mistakes fail at once."""
+"""The commands. Each turns its flags into settings, makes one call of the library, and prints the result."""
 
-import dataclasses
 import logging
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from vhred_jax import api
+from vhred_jax.cli import options, printing
 from vhred_jax.cli.flags import Given
-from vhred_jax.cli.options import (
-    ConvertOptions,
-    EvaluateOptions,
-    GenerateOptions,
-    ReproduceOptions,
-    ResumeOptions,
-    TrainOptions,
-)
 from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
-from vhred_jax.corpus.records import json_line
 from vhred_jax.errors import UserError
 from vhred_jax.presets import make_config
 from vhred_jax.settings import Settings
@@ -24,75 +16,85 @@ from vhred_jax.settings import Settings
 
 def train(given: Given) -> int:
     """Train a model, or resume the same run."""
-    options = TrainOptions(**given.of(TrainOptions))
-    config = make_config(options.preset, **given.of(Config))
+    chosen = given.make(options.TrainOptions)
+    model = make_config(chosen.preset, **given.of(Config)).model
     # Only typed flags: one flagfile may serve several models.
     for name, declared in Config.declarations().items():
-        if name in given.typed and declared.models and config.model not in declared.models:
-            raise UserError(f"--{name} has no meaning with --model={config.model}: drop one.")
-    return _train(config, options.workdir, Cluster(**given.of(Cluster)))
+        if name in given.typed and declared.models and model not in declared.models:
+            raise UserError(f"--{name} has no meaning with --model={model}: drop one.")
+    api.train(chosen.workdir, chosen.preset, given.make(Cluster), **given.of(Config))
+    return 0
 
 
 def resume(given: Given) -> int:
     """Resume a run with its stored settings."""
-    from vhred_jax.runs.folder import RunFolder
-
-    options = ResumeOptions(**given.of(ResumeOptions))
-    stored = RunFolder(options.workdir).read_record().config
-    config = dataclasses.replace(stored, data=options.data or stored.data)
-    return _train(config, options.workdir, Cluster(**given.of(Cluster)))
-
-
-def _train(config: Config, workdir: str, cluster: Cluster) -> int:
-    from vhred_jax.corpus.prepared import prepare
-
-    data = prepare(config.data, config)
-    data.require_replies("train")
-    _start_jax(config.deterministic, cluster)
-    from vhred_jax.devices import hosts
-    from vhred_jax.training.train import train
-
-    if not hosts.is_primary():
-        logging.getLogger("vhred_jax").setLevel(logging.ERROR)
-    with hosts.leaving_together():
-        train(config, data, workdir)
+    chosen = given.make(options.ResumeOptions)
+    api.resume(chosen.workdir, chosen.data, given.make(Cluster))
     return 0
 
 
 def evaluate(given: Given) -> int:
-    """Score held-out dialogues: perplexity, its bound, and what the latent does."""
-    from vhred_jax.runs.folder import RunFolder
-    from vhred_jax.runs.selection import dialogues_to_score
-
-    options, scoring = EvaluateOptions(**given.of(EvaluateOptions)), Scoring(**given.of(Scoring))
-    reading = Reading(**given.of(Reading))
-    split, dialogues, seen = dialogues_to_score(RunFolder(options.workdir), options.data, options.split, reading)
-    _start_jax()
-    from vhred_jax.evaluation.evaluate import evaluate
-    from vhred_jax.runs.logs import to_json
-    from vhred_jax.runs.trained import load_trained
-
-    figures = {"split": split} | evaluate(load_trained(options.workdir, options.checkpoint), dialogues, scoring, seen)
-    print(to_json(figures) if options.json else _table(figures))
+    """Score held-out dialogues: perplexity, what the latent does, and the quality of generated replies."""
+    chosen, scoring, decoding = given.make(options.EvaluateOptions), given.make(Scoring), given.make(Decoding)
+    run = api.load(chosen.workdir, chosen.checkpoint)
+    evaluation = run.evaluate(run.select(chosen.data, chosen.split, given.make(Reading)), scoring, decoding)
+    printing.print_evaluation(evaluation, given.make(options.PrintOptions).json)
     return 0
 
 
 def generate(given: Given) -> int:
     """Write replies to contexts, a JSON line for each."""
-    from vhred_jax.runs.folder import RunFolder
-    from vhred_jax.runs.selection import contexts_to_answer
+    from vhred_jax.runs.selection import contexts_of, records_to_answer
 
-    options, decoding = GenerateOptions(**given.of(GenerateOptions)), Decoding(**given.of(Decoding))
-    RunFolder(options.workdir).read_record()
-    contexts = contexts_to_answer(options.input, options.split, Reading(**given.of(Reading)))
-    _start_jax()
-    from vhred_jax.decoding.generate import generate
-    from vhred_jax.runs.trained import load_trained
-
-    trained = load_trained(options.workdir, options.checkpoint)
-    for context, replies in zip(contexts, generate(trained, contexts, decoding), strict=True):
-        sys.stdout.write(json_line({"context": context, "replies": replies}))
+    chosen, decoding = given.make(options.GenerateOptions), given.make(Decoding)
+    run = api.load(chosen.workdir, chosen.checkpoint)
+    contexts = contexts_of(records_to_answer(chosen.input, chosen.split, given.make(Reading)), chosen.contexts)
+    sys.stdout.writelines(generated.to_line() for generated in run.generate(contexts, decoding))
     return 0
+
+
+def chat(given: Given) -> int:
+    """Talk to a model, at a terminal or through a pipe."""
+    from vhred_jax.cli.chat import chat
+
+    chosen, decoding = given.make(options.TrainedOptions), given.make(Decoding)
+    return chat(api.load(chosen.workdir, chosen.checkpoint).chat(decoding))
+
+
+def score(given: Given) -> int:
+    """Measure any system's replies against references."""
+    from vhred_jax.reporting.table import Table
+
+    chosen, as_json = given.make(options.ScoreOptions), given.make(options.PrintOptions).json
+    files = [name for name in (chosen.against, chosen.replies) if name]
+    shared = (chosen.references, chosen.vectors, chosen.data, chosen.split, given.make(Reading))
+    evaluations = [api.score_files(name, *shared) for name in files]
+    if chosen.against:
+        printing.print_comparison(Table(files, evaluations), as_json)
+    else:
+        printing.print_evaluation(evaluations[0], as_json)
+    return 0
+
+
+def compare(given: Given) -> int:
+    """Evaluate runs side by side, with a paired test of each against the first."""
+    runs, *how = _runs_to_compare(given, given.make(options.CompareOptions))
+    printing.print_comparison(api.compare(runs, *how), given.make(options.PrintOptions).json)
+    return 0
+
+
+def report(given: Given) -> int:
+    """Write one HTML page on one or several runs, or its table as Markdown, LaTeX or CSV."""
+    chosen = given.make(options.ReportOptions)
+    runs, *how = _runs_to_compare(given, chosen)
+    api.report(runs, chosen.out.split(","), *how)
+    return 0
+
+
+def _runs_to_compare(given: Given, chosen: options.CompareOptions) -> tuple[Any, ...]:
+    scoring, decoding = given.make(Scoring), given.make(Decoding)
+    runs = [api.load(workdir, chosen.checkpoint) for workdir in chosen.workdir.split(",") if workdir]
+    return runs, [run.select(chosen.data, chosen.split, given.make(Reading)) for run in runs], scoring, decoding
 
 
 def convert(given: Given) -> int:
@@ -100,13 +102,13 @@ def convert(given: Given) -> int:
     from vhred_jax.corpus import convert, overview
     from vhred_jax.corpus.prepared import prepare
 
-    options = ConvertOptions(**given.of(ConvertOptions))
-    if options.out:
-        convert.check_free(options.out)
-    prepared = prepare(options.data, Reading(**given.of(Reading)))
+    chosen = given.make(options.ConvertOptions)
+    if chosen.out:
+        convert.check_free(chosen.out)
+    prepared = prepare(chosen.data, given.make(Reading))
     overview.describe(prepared)
-    if options.out:
-        logging.getLogger(__name__).info("Wrote %s.", convert.write(prepared, options.out))
+    if chosen.out:
+        logging.getLogger(__name__).info("Wrote %s.", convert.write(prepared, chosen.out))
     else:
         convert.write_lines(prepared, sys.stdout)
     return 0
@@ -114,34 +116,17 @@ def convert(given: Given) -> int:
 
 def reproduce(given: Given) -> int:
     """Rerun a stored run, and report a match or the first step that differs."""
-    from vhred_jax.runs.folder import RunFolder
-
-    options = ReproduceOptions(**given.of(ReproduceOptions))
-    _start_jax(RunFolder(options.workdir).read_record().config.deterministic)
+    chosen = given.make(options.ReproduceOptions)
+    api.start_jax(api.load(chosen.workdir).config.deterministic)
     from vhred_jax.training.reproduce import reproduce
 
-    steps, difference, changes = reproduce(options.workdir, options.steps, options.data, options.tolerance)
+    steps, difference, changes = reproduce(chosen.workdir, chosen.steps, chosen.data, chosen.tolerance)
     if difference:
         print("Step {} is the first that differs: {} was {} and is now {}.".format(*difference))
     else:
-        print(f"All {steps} steps match", f"within {options.tolerance:g}." if options.tolerance else "exactly.")
+        print(f"All {steps} steps match", f"within {chosen.tolerance:g}." if chosen.tolerance else "exactly.")
     print("Since the run began:", "; ".join(changes) + "." if changes else "same data, versions and hardware.")
     return 1 if difference else 0
-
-
-def _start_jax(deterministic: bool = True, cluster: Cluster | None = None) -> None:
-    from vhred_jax.devices import hosts, runtime
-
-    runtime.configure_process(deterministic)
-    if cluster:
-        hosts.join(cluster)
-    runtime.warn_of_unused_gpu()
-
-
-def _table(figures: dict[str, Any]) -> str:
-    shown = {name: f"{x:.3f}" if isinstance(x, float) else x for name, x in figures.items() if x is not None}
-    width = max(map(len, shown))
-    return "\n".join(f"{name:{width}}  {value}" for name, value in shown.items())
 
 
 class Command(NamedTuple):
@@ -149,11 +134,16 @@ class Command(NamedTuple):
     flags: tuple[type[Settings], ...]
 
 
+_MEASURING = (Scoring, Decoding, Reading)
 COMMANDS = {
-    "train": Command(train, (TrainOptions, Config, Cluster)),
-    "evaluate": Command(evaluate, (EvaluateOptions, Scoring, Reading)),
-    "generate": Command(generate, (GenerateOptions, Decoding, Reading)),
-    "convert": Command(convert, (ConvertOptions, Reading)),
-    "resume": Command(resume, (ResumeOptions, Cluster)),
-    "reproduce": Command(reproduce, (ReproduceOptions,)),
+    "train": Command(train, (options.TrainOptions, Config, Cluster)),
+    "evaluate": Command(evaluate, (options.EvaluateOptions, options.PrintOptions, *_MEASURING)),
+    "generate": Command(generate, (options.GenerateOptions, Decoding, Reading)),
+    "chat": Command(chat, (options.TrainedOptions, Decoding)),
+    "score": Command(score, (options.ScoreOptions, options.PrintOptions, Reading)),
+    "compare": Command(compare, (options.CompareOptions, options.PrintOptions, *_MEASURING)),
+    "report": Command(report, (options.ReportOptions, *_MEASURING)),
+    "convert": Command(convert, (options.ConvertOptions, Reading)),
+    "resume": Command(resume, (options.ResumeOptions, Cluster)),
+    "reproduce": Command(reproduce, (options.ReproduceOptions,)),
 }

@@ -4,13 +4,15 @@ import dataclasses
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from absl import flags
 
 from vhred_jax.errors import UserError
 from vhred_jax.presets import overridden
 from vhred_jax.settings import Settings
+
+S = TypeVar("S", bound=Settings)
 
 _DEFINERS: dict[type, Any] = {
     bool: flags.DEFINE_boolean,
@@ -30,6 +32,9 @@ class Given:
 
     def of(self, kind: type[Settings]) -> dict[str, Any]:
         return {name: value for name, value in self.values.items() if name in kind.declarations()}
+
+    def make(self, kind: type[S]) -> S:
+        return kind(**self.of(kind))
 
 
 def parse(arguments: Sequence[str], kinds: Sequence[type[Settings]]) -> Given:
@@ -51,20 +56,24 @@ def parse(arguments: Sequence[str], kinds: Sequence[type[Settings]]) -> Given:
 
 def help_text(kinds: Sequence[type[Settings]]) -> str:
     groups: dict[str, list[str]] = {}
-    for kind in kinds:
-        for field in dataclasses.fields(kind):
-            declared = field.metadata["declaration"]
-            if isinstance(field.default, bool):
-                form = f"--[no]{field.name}"
-            else:
-                form = f"--{field.name}=" + ("|".join(declared.choices) or type(field.default).__name__.upper())
-            default = "" if field.default == "" else f"  (default: {str(field.default).lower()})"
-            explanation = textwrap.fill(declared.help, _HELP_WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
-            groups.setdefault(declared.group, []).append(f"  {form}{default}\n{explanation}")
+    for field in _fields(kinds):
+        declared = field.metadata["declaration"]
+        if isinstance(field.default, bool):
+            form = f"--[no]{field.name}"
+        else:
+            form = f"--{field.name}=" + ("|".join(declared.choices) or type(field.default).__name__.upper())
+        default = "" if field.default == "" else f"  (default: {str(field.default).lower()})"
+        explanation = textwrap.fill(declared.help, _HELP_WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        groups.setdefault(declared.group, []).append(f"  {form}{default}\n{explanation}")
     groups["Flagfiles"] = [
         "  --flagfile=FILE\n      Read flags from a file, one a line. The command line wins over it."
     ]
     return "\n\n".join(f"{group}:\n" + "\n".join(entries) for group, entries in groups.items())
+
+
+def _fields(kinds: Sequence[type[Settings]]) -> list[dataclasses.Field]:
+    """Settings of one name share a flag, as the seeds of scoring and decoding do."""
+    return list({field.name: field for kind in kinds for field in dataclasses.fields(kind)}.values())
 
 
 def _parse_flagfile(path: Path, kinds: Sequence[type[Settings]]) -> dict[str, Any]:
@@ -84,9 +93,8 @@ def _parse_flagfile(path: Path, kinds: Sequence[type[Settings]]) -> dict[str, An
 
 def _parse(arguments: Sequence[str], kinds: Sequence[type[Settings]]) -> dict[str, Any]:
     registry = flags.FlagValues()
-    for kind in kinds:
-        for field in dataclasses.fields(kind):
-            _DEFINERS[type(field.default)](field.name, None, field.metadata["declaration"].help, flag_values=registry)
+    for field in _fields(kinds):
+        _DEFINERS[type(field.default)](field.name, None, field.metadata["declaration"].help, flag_values=registry)
     try:
         _, *unparsed = registry(["vhred", *arguments])
     except flags.Error as error:

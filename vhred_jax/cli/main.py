@@ -22,6 +22,8 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 def main() -> None:
     _hush_orbax()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    if sys.stdin:
+        sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))
 
 

@@ -3,13 +3,14 @@
 import dataclasses
 from functools import partial
 
-from vhred_jax.config import BUILT_IN_CORPUS, SOURCE_HELP, SPLITS
+from vhred_jax.config import BUILT_IN_CORPUS, SOURCE_HELP, SPLITS, VECTORS_HELP
 from vhred_jax.errors import UserError
 from vhred_jax.presets import PRESETS
 from vhred_jax.settings import Settings, setting
 
 _run = partial(setting, group="Run")
 _data = partial(setting, group="Data")
+_output = partial(setting, group="Output")
 _SPLIT_CHOICES = (*SPLITS, "all")
 
 
@@ -46,25 +47,44 @@ class ReproduceOptions(ResumeOptions):
 
 
 @dataclasses.dataclass(frozen=True)
-class _TrainedOptions(StoredRunOptions):
+class TrainedOptions(StoredRunOptions):
     checkpoint: str = _run("best", "The weights with the best validation, or the last.", choices=("best", "latest"))
 
 
 @dataclasses.dataclass(frozen=True)
-class EvaluateOptions(_TrainedOptions):
+class EvaluateOptions(TrainedOptions):
     data: str = _data("", "What to score; by default the run's own data.")
     split: str = _data(
         "",
         "By default test, but all of a source without splits that the run was not trained on.",
         choices=_SPLIT_CHOICES,
     )
-    json: bool = setting(False, "Print one JSON object instead of a table.", "Output")
 
 
 @dataclasses.dataclass(frozen=True)
-class GenerateOptions(_TrainedOptions):
+class CompareOptions(EvaluateOptions):
+    workdir: str = _run("", "Run folders, parted by commas. The others are tested against the first. Required.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReportOptions(CompareOptions):
+    out: str = _output("report.html", "Files, parted by commas: the page as .html, its table as .md, .tex or .csv.")
+
+
+@dataclasses.dataclass(frozen=True)
+class PrintOptions(Settings):
+    json: bool = _output(False, "Print one JSON object instead of a table.")
+
+
+@dataclasses.dataclass(frozen=True)
+class GenerateOptions(TrainedOptions):
     input: str = _data("", "The contexts: each dialogue of it gets replies. Required.")
     split: str = _data("", "By default all of a source without splits, or else its test split.", choices=_SPLIT_CHOICES)
+    contexts: str = _data(
+        "whole",
+        "What is answered: each whole dialogue, what precedes its last turn, or what precedes each turn but its first.",
+        choices=("whole", "before_last", "before_each"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,8 +93,23 @@ class GenerateOptions(_TrainedOptions):
 
 
 @dataclasses.dataclass(frozen=True)
+class ScoreOptions(Settings):
+    replies: str = _data("", "A system's replies: one a line, or JSON Lines as `generate` prints them. Required.")
+    references: str = _data("", "The true replies in the same order and forms, or the dialogues with them. Required.")
+    against: str = _data("", "Another system's replies, to test these against.")
+    split: str = _data("", "Of references that are a corpus with splits; by default test.", choices=_SPLIT_CHOICES)
+    data: str = _data("", "The training corpus, for word frequencies and vectors. By default, the references serve.")
+    vectors: str = _data("", VECTORS_HELP)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.replies and self.references):
+            raise UserError("--replies and --references are required: name a file for each.")
+
+
+@dataclasses.dataclass(frozen=True)
 class ConvertOptions(Settings):
     data: str = _data(BUILT_IN_CORPUS, SOURCE_HELP)
-    out: str = setting(
-        "", "FILE.jsonl for one file, a folder for split files, or tfds:NAME. By default, standard output.", "Output"
+    out: str = _output(
+        "", "FILE.jsonl for one file, a folder for split files, or tfds:NAME. By default, standard output."
     )

@@ -1,5 +1,7 @@
 """Folders of derived data, found again by a hash of what they were made from."""
 
+import contextlib
+import gc
 import hashlib
 import json
 import os
@@ -7,7 +9,7 @@ import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vhred_jax.errors import UserError
@@ -35,7 +37,8 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
         with tempfile.TemporaryDirectory(prefix="building-", dir=folder.parent) as scratch:
             building = Path(scratch, "new")
             building.mkdir(0o700)
-            build(building)
+            with _collector_paused():
+                build(building)
             (building / _MANIFEST).write_text(json.dumps(_checksums(building)))
             if folder.exists() and not _is_sound(folder):
                 shutil.rmtree(folder, ignore_errors=True)
@@ -45,6 +48,18 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
             f"Could not prepare the data in {folder.parent}: {error}. VHRED_CACHE names another place."
         ) from None
     return folder
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Preparing a corpus makes millions of lists and no cycles, which Python would search for again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _publish(building: Path, folder: Path) -> None:

@@ -1,19 +1,15 @@
 """Dialogues as arrays of word numbers. Counting and tokenising then handle each distinct word once."""
 
-import collections
 import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vhred_jax.corpus.records import Record
-from vhred_jax.corpus.tokenizers import Tokenizer
 from vhred_jax.corpus.tokens import bounds_of
-
-_TURN_END = "\udfff"  # half a surrogate pair, which readers refuse, so no text holds it
 
 
 class WordChunk(NamedTuple):
@@ -23,33 +19,42 @@ class WordChunk(NamedTuple):
     numbers: np.ndarray  # [all words] index into `words`
     turn_lengths: np.ndarray  # [turns] in words
     dialogue_lengths: np.ndarray  # [dialogues] in turns
-    distractors: dict[str, Sequence[str]]  # by the dialogue's place, where it has any
+    extras: dict[str, dict[str, Any]]  # `Record.extras` by the dialogue's place, where it has any
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "WordChunk":
-        turns = itertools.chain.from_iterable(record.turns for record in records)
-        running = f" {_TURN_END} ".join([*turns, ""]).split()
-        number_of = collections.defaultdict(itertools.count().__next__, {_TURN_END: -1})
-        numbers = np.fromiter(map(number_of.__getitem__, running), np.int32, len(running))
+        import pyarrow  # it splits and numbers words several times faster than Python, and beside it
+        from pyarrow import compute
+
+        turns = pyarrow.array([turn for record in records for turn in record.turns], pyarrow.large_string())
+        split = compute.utf8_split_whitespace(turns)
+        numbered = split.flatten().dictionary_encode()
+        words, numbers = numbered.dictionary.to_pylist(), np.from_dlpack(numbered.indices)
+        bounds: np.ndarray = np.from_dlpack(split.offsets)
+        if "" in words:  # found at a turn's ends, where it has white space or nothing at all
+            empty = words.index("")
+            is_word = numbers != empty
+            numbers, bounds = (numbers - (numbers > empty))[is_word], bounds_of(is_word)[bounds]
+            del words[empty]
         return cls(
-            list(number_of)[1:],
-            numbers[numbers >= 0].astype(np.min_scalar_type(len(number_of))),
-            np.diff(np.flatnonzero(numbers < 0), prepend=-1).astype(np.int32) - 1,
+            words,
+            numbers.astype(np.min_scalar_type(len(words))),
+            np.diff(bounds).astype(np.int32),
             np.array([len(record.turns) for record in records], np.int32),
-            {str(place): record.distractors for place, record in enumerate(records) if record.distractors},
+            {str(place): each.extras for place, each in enumerate(records) if each.distractors or each.references},
         )
 
     @classmethod
     def load(cls, path: Path) -> "WordChunk":
         with np.load(path, allow_pickle=False) as stored:
-            words, distractors = json.loads(stored["text"].tobytes())
-            return cls(words, stored["numbers"], stored["turn_lengths"], stored["dialogue_lengths"], distractors)
+            words, extras = stored["words"].tobytes().decode().split(), json.loads(stored["extras"].tobytes())
+            return cls(words, stored["numbers"], stored["turn_lengths"], stored["dialogue_lengths"], extras)
 
     def save(self, path: Path) -> None:
-        text = np.frombuffer(json.dumps([self.words, self.distractors]).encode(), np.uint8)
         np.savez(
             path,
-            text=text,
+            words=np.frombuffer(" ".join(self.words).encode(), np.uint8),
+            extras=np.frombuffer(json.dumps(self.extras).encode(), np.uint8),
             numbers=self.numbers,
             turn_lengths=self.turn_lengths,
             dialogue_lengths=self.dialogue_lengths,
@@ -58,9 +63,9 @@ class WordChunk(NamedTuple):
     def chosen(self, mask: np.ndarray) -> "WordChunk":
         """Only the dialogues in `mask`."""
         turns, place = np.repeat(mask, self.dialogue_lengths), np.cumsum(mask) - 1
-        distractors = {str(place[int(old)]): texts for old, texts in self.distractors.items() if mask[int(old)]}
+        extras = {str(place[int(old)]): each for old, each in self.extras.items() if mask[int(old)]}
         numbers = self.numbers[np.repeat(turns, self.turn_lengths)]
-        return WordChunk(self.words, numbers, self.turn_lengths[turns], self.dialogue_lengths[mask], distractors)
+        return WordChunk(self.words, numbers, self.turn_lengths[turns], self.dialogue_lengths[mask], extras)
 
     def word_counts(self) -> Iterator[tuple[str, int]]:
         counts = np.bincount(self.numbers, minlength=len(self.words))
@@ -73,15 +78,14 @@ class WordChunk(NamedTuple):
             " ".join(running[start:stop]) for start, stop in itertools.pairwise(bounds_of(self.turn_lengths).tolist())
         ]
         for place, (start, stop) in enumerate(itertools.pairwise(bounds_of(self.dialogue_lengths).tolist())):
-            yield Record(turns[start:stop], self.distractors.get(str(place), ()))
+            yield Record(turns[start:stop], **self.extras.get(str(place), {}))
 
 
 class Spelling:
     """Each word of a chunk in tokens. No tokeniser's token spans two words, so this is all that it does."""
 
-    def __init__(self, words: list[str], tokenizer: Tokenizer) -> None:
-        spelled = tokenizer.encode(words)
-        self._lengths = np.fromiter(map(len, spelled), np.int32, len(words))
+    def __init__(self, spelled: list[list[int]]) -> None:
+        self._lengths = np.fromiter(map(len, spelled), np.int32, len(spelled))
         self._starts = bounds_of(self._lengths)[:-1]
         self._tokens = np.fromiter(itertools.chain.from_iterable(spelled), np.int32)
 

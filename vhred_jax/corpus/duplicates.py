@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vhred_jax.corpus.records import Dialogue
+from vhred_jax.corpus.records import TURN_SEPARATOR, Dialogue, as_bytes
 from vhred_jax.corpus.tokens import bounds_of
 
 LONG_TURN = 20  # bytes of letters and digits; shorter turns, like "thank you", are shared by unrelated dialogues
@@ -33,22 +33,18 @@ class Prints(NamedTuple):
 
     @classmethod
     def of(cls, dialogues: Sequence[Dialogue]) -> "Prints":
-        letters = [
-            turn.encode().lower().translate(None, _ASCII_MARKS)
-            if turn.isascii()
-            else _MARKS.sub("", turn.casefold()).encode()
-            for dialogue in dialogues
-            for turn in dialogue
-        ]
+        turns = [turn for dialogue in dialogues for turn in dialogue]
+        plainer = as_bytes([*turns, ""]).lower().translate(None, _ASCII_MARKS).split(TURN_SEPARATOR)[:-1]
+        letters = [each if each.isascii() else _MARKS.sub("", each.decode().casefold()).encode() for each in plainer]
         crc, adler, sizes = (
             np.fromiter(map(f, letters), np.uint64, len(letters)) for f in (zlib.crc32, zlib.adler32, len)
         )
-        turns = mixed(crc << np.uint64(32) | adler)
+        hashes = mixed(crc << np.uint64(32) | adler)
         bounds = bounds_of([len(dialogue) for dialogue in dialogues])
         places = np.arange(len(turns)) - np.repeat(bounds[:-1], np.diff(bounds))
-        sums = np.cumsum(np.append(np.uint64(0), mixed(turns + places.astype(np.uint64))))
+        sums = np.cumsum(np.append(np.uint64(0), mixed(hashes + places.astype(np.uint64))))
         is_long = sizes >= LONG_TURN
-        return cls(np.diff(sums[bounds]), np.diff(bounds_of(is_long)[bounds]).astype(np.int32), turns[is_long])
+        return cls(np.diff(sums[bounds]), np.diff(bounds_of(is_long)[bounds]).astype(np.int32), hashes[is_long])
 
     @classmethod
     def joined(cls, parts: Sequence["Prints"]) -> "Prints":

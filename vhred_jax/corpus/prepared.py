@@ -15,9 +15,10 @@ import sentencepiece
 from vhred_jax.config import SPLITS, Reading
 from vhred_jax.corpus import scan
 from vhred_jax.corpus.cache import cached
-from vhred_jax.corpus.chunks import Spelling
+from vhred_jax.corpus.chunks import Spelling, WordChunk
+from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.records import Record, Skipped
-from vhred_jax.corpus.sources import Source, open_source
+from vhred_jax.corpus.sources import UNSPLIT, Source, open_source
 from vhred_jax.corpus.splits import splits_to_make
 from vhred_jax.corpus.tokenizers import END, TOKENIZERS, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
@@ -63,9 +64,8 @@ class Prepared:
 
     def records(self, split: str) -> Iterator[Record]:
         """The split's dialogues from the cache, with each run of white space as one space."""
-        members = self._members(split)
-        for chunk, places in scan.chunks_in(self.folder):
-            yield from chunk.chosen(members[places]).records()
+        for chunk in self._chunks(split):
+            yield from chunk.records()
 
     def original_records(self) -> Iterator[tuple[str, Record]]:
         """Every dialogue from the source again, text unchanged, with the split that it falls in."""
@@ -80,11 +80,18 @@ class Prepared:
         """Fitted on the training split alone."""
 
         def build(folder: Path) -> None:
-            counts = json.loads((self.folder / scan.WORD_COUNTS).read_text())
-            (folder / "tokenizer").write_bytes(TOKENIZERS[kind].fit(counts, size).to_bytes())
+            (folder / "tokenizer").write_bytes(TOKENIZERS[kind].fit(self._word_counts(), size).to_bytes())
 
         key = [self.fingerprints()["train"], kind, size, sentencepiece.__version__]
         return TOKENIZERS[kind]((cached("tokenizer", key, build) / "tokenizer").read_bytes())
+
+    def lexicon_file(self) -> Path:
+        """The stored `Lexicon` of the training split."""
+
+        def build(folder: Path) -> None:
+            Lexicon.fit(self._word_counts(), self._chunks("train")).save(folder / "lexicon.npz")
+
+        return cached("lexicon", self.fingerprints()["train"], build) / "lexicon.npz"
 
     def tokenized(self, tokenizer: Tokenizer) -> dict[str, TokenCorpus]:
         dtype = np.min_scalar_type(max(tokenizer.size, 256))
@@ -98,8 +105,15 @@ class Prepared:
             for split in SPLITS
         }
 
+    def _word_counts(self) -> dict[str, int]:
+        return json.loads((self.folder / scan.WORD_COUNTS).read_text())
+
+    def _chunks(self, split: str) -> Iterator[WordChunk]:
+        members = self._members(split)
+        return (chunk.chosen(members[places]) for chunk, places in scan.chunks_in(self.folder))
+
     def _members(self, split: str) -> np.ndarray:
-        return (self._labels["label"] == SPLITS.index(split)) & self._labels["has_reply"]
+        return self._labels["has_reply"] & (split == UNSPLIT or self._labels["label"] == SPLITS.index(split))
 
     def _write_tokens(self, tokenizer: Tokenizer, dtype: np.dtype, folder: Path) -> None:
         members = {split: self._members(split) for split in SPLITS}
@@ -112,7 +126,7 @@ class Prepared:
                 for split in SPLITS
             }
             for chunk, places in scan.chunks_in(self.folder):
-                spelling = Spelling(chunk.words, tokenizer)
+                spelling = Spelling(tokenizer.encode(chunk.words))
                 for split in SPLITS:
                     part = chunk.chosen(members[split][places])
                     tokens, turn_lengths = spelling.tokens_of(part)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,13 @@ import numpy as np
 from vhred_jax.config import SPLITS
 from vhred_jax.corpus.chunks import WordChunk
 from vhred_jax.corpus.duplicates import Prints, seen_in
-from vhred_jax.corpus.records import Record, Skipped
+from vhred_jax.corpus.records import Record, Skipped, as_bytes
 from vhred_jax.corpus.sources import UNSPLIT, Source
 from vhred_jax.corpus.splits import hold_out, splits_to_make
 
 SUMMARY, LABELS, WORD_COUNTS, TRAINING_PRINTS = "summary.json", "labels.npz", "word_counts.json", "training_prints.npz"
 
-_CHUNK_CHARACTERS = 2**21
+_CHUNK_CHARACTERS = 2**23
 _MOST_WORD_TYPES = 2_000_000  # later ones go uncounted; reached by text without spaces, where each turn is a word
 _GIVEN = (*SPLITS, UNSPLIT)
 
@@ -36,11 +37,17 @@ class _Marks(NamedTuple):
 def scan(source: Source, folder: Path) -> None:
     skipped: Skipped = collections.Counter()
     chunk_marks, chunk_prints = [], []
-    for number, batch in enumerate(_batches(source.records(skipped))):
-        records = [record for _, record in batch]
-        WordChunk.of(records).save(folder / f"chunk-{number:06}.npz")
-        chunk_marks.append(_marks(batch))
-        chunk_prints.append(Prints.of([record.turns for record in records]))
+    with ThreadPoolExecutor(1) as beside:
+        saving = None
+        for number, batch in enumerate(_batches(source.records(skipped))):
+            records = [record for _, record in batch]
+            if saving:
+                saving.result()
+            saving = beside.submit(_save_chunk, records, folder / f"chunk-{number:06}.npz")
+            chunk_marks.append(_marks(batch))
+            chunk_prints.append(Prints.of([record.turns for record in records]))
+        if saving:
+            saving.result()
     marks, prints = _Marks(*map(np.concatenate, zip(*chunk_marks, strict=True))), Prints.joined(chunk_prints)
     del chunk_prints
 
@@ -76,6 +83,10 @@ def chunks_in(folder: Path) -> Iterator[tuple[WordChunk, slice]]:
         yield chunk, slice(start, start := start + len(chunk.dialogue_lengths))
 
 
+def _save_chunk(records: list[Record], path: Path) -> None:
+    WordChunk.of(records).save(path)
+
+
 def _batches(records: Iterable[tuple[str, Record]]) -> Iterator[list[tuple[str, Record]]]:
     batch, size = [], 0
     for given in records:
@@ -87,10 +98,7 @@ def _batches(records: Iterable[tuple[str, Record]]) -> Iterator[list[tuple[str, 
 
 
 def _marks(batch: list[tuple[str, Record]]) -> _Marks:
-    # The byte 0xFF cannot occur in UTF-8, so it parts the turns without ambiguity.
-    exact = (
-        hashlib.sha256("\udcff".join(record.turns).encode(errors="surrogateescape")).digest()[:8] for _, record in batch
-    )
+    exact = (hashlib.sha256(as_bytes(record.turns)).digest()[:8] for _, record in batch)
     return _Marks(
         np.array([_GIVEN.index(split) for split, _ in batch], np.int8),
         np.array([len(record.turns) > 1 for _, record in batch], bool),

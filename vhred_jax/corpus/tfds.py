@@ -16,6 +16,7 @@ from vhred_jax.corpus.formats.chat import record_of
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.errors import UserError
 
+_FEATURES = ("turns", "distractors", "references")
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
@@ -63,7 +64,7 @@ def write_dataset(name: str, splits: Mapping[str, Iterable[Record]]) -> Path:
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self) -> tfds.core.DatasetInfo:
-            texts = {key: tfds.features.Sequence(tfds.features.Text()) for key in ("turns", "distractors")}
+            texts = {key: tfds.features.Sequence(tfds.features.Text()) for key in _FEATURES}
             return tfds.core.DatasetInfo(
                 builder=self, features=tfds.features.FeaturesDict(texts), disable_shuffling=True
             )
@@ -73,7 +74,8 @@ def write_dataset(name: str, splits: Mapping[str, Iterable[Record]]) -> Path:
 
         def _generate_examples(self, records: Iterable[Record]) -> Iterator[tuple[int, dict[str, Any]]]:
             for number, record in enumerate(records):
-                yield number, {"turns": record.turns, "distractors": list(record.distractors)}
+                references = ["\n".join(" ".join(text.split()) for text in each) for each in record.references]
+                yield number, dict(zip(_FEATURES, (record.turns, list(record.distractors), references), strict=True))
 
     Dialogues.name = name
     builder = Dialogues(data_dir=root, file_format="array_record")

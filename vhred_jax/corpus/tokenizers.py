@@ -15,10 +15,12 @@ from vhred_jax.errors import UserError
 
 UNKNOWN, END = 0, 1
 _RESERVED = ("<unk>", "</s>")
+# Punctuation. Listed rather than \W, which would cut words at the vowel signs of Indic scripts.
+MARKS = r"!-/:-@\[-^`{-~¡«»¿،؛؟।\u2010-\u2027\u3001-\u3003\u3008-\u3011\uff01-\uff0f\uff1a-\uff1f"
 
 
 class Tokenizer(abc.ABC):
-    """A fitted vocabulary."""
+    """A fitted vocabulary. After the reserved ids, ids go by falling frequency in the training text."""
 
     @property
     @abc.abstractmethod
@@ -63,7 +65,7 @@ class SubwordTokenizer(Tokenizer):
                 f"give at least {cls.SMALLEST_VOCABULARY}."
             )
         words: collections.Counter[str] = collections.Counter()
-        for word, count in _commonest(word_counts, cls._MOST_WORDS):
+        for word, count in commonest(word_counts, cls._MOST_WORDS):
             for start in range(0, len(word), cls._LONGEST_WORD):
                 words[word[start : start + cls._LONGEST_WORD]] += count
         stored = io.BytesIO()
@@ -85,7 +87,22 @@ class SubwordTokenizer(Tokenizer):
             num_threads=1,
             minloglevel=2,
         )
-        return cls(stored.getvalue())
+        return cls(stored.getvalue())._ordered_by_frequency(words)
+
+    def _ordered_by_frequency(self, words: Mapping[str, int]) -> "SubwordTokenizer":
+        """Merges go by a piece's score and not by its id, so the pieces may change places."""
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+        counts = [0] * self.size
+        for tokens, count in zip(self.encode(list(words)), words.values(), strict=True):
+            for token in tokens:
+                counts[token] += count
+        model = ModelProto.FromString(self._stored)
+        order = sorted(range(self.size), key=lambda token: -counts[token] if token > END else -math.inf)
+        pieces = [model.pieces[token] for token in order]
+        model.ClearField("pieces")
+        model.pieces.extend(pieces)
+        return SubwordTokenizer(model.SerializeToString())
 
     @classmethod
     def _with_common_characters(cls, words: collections.Counter[str], size: int) -> list[tuple[str, int]]:
@@ -143,7 +160,7 @@ class WhitespaceTokenizer(Tokenizer):
         for word, count in word_counts.items():
             for token in cls._split(word):
                 counts[token] += count
-        words = [word for word, _ in _commonest(counts, size - len(_RESERVED))]
+        words = [word for word, _ in commonest(counts, size - len(_RESERVED))]
         return cls(json.dumps(words, ensure_ascii=False, indent=0).encode())
 
     @staticmethod
@@ -176,9 +193,7 @@ class WordTokenizer(WhitespaceTokenizer):
     """Words and punctuation marks apart. A token keeps the space before it, so decoding restores the text."""
 
     _JOINER = ""
-    # Listed rather than \W, which would cut words at the vowel signs of Indic scripts.
-    _MARK = r"!-/:-@\[-^`{-~¡«»¿،؛؟।\u2010-\u2027\u3001-\u3003\u3008-\u3011\uff01-\uff0f\uff1a-\uff1f"
-    _TOKEN = re.compile(rf" ?(?:[^ {_MARK}]+(?:['\u2019][^ {_MARK}]+)*|[{_MARK}])")
+    _TOKEN = re.compile(rf" ?(?:[^ {MARKS}]+(?:['\u2019][^ {MARKS}]+)*|[{MARKS}])")
 
     @staticmethod
     def _split(text: str) -> list[str]:
@@ -196,6 +211,6 @@ TOKENIZERS: dict[str, type[SubwordTokenizer | WhitespaceTokenizer]] = {
 }
 
 
-def _commonest(counts: Mapping[str, int], most: int) -> list[tuple[str, int]]:
+def commonest(counts: Mapping[str, int], most: int) -> list[tuple[str, int]]:
     """Ties go by spelling, so the order of the corpus has no part in it."""
     return heapq.nsmallest(most, counts.items(), key=lambda item: (-item[1], item[0]))

@@ -59,6 +59,11 @@ class TokenCorpus:
         firsts = self.dialogue_bounds[:-1].astype(np.int32)
         return np.arange(len(self.turn_lengths), dtype=np.int32) - np.repeat(firsts, np.diff(self.dialogue_bounds))
 
+    def replies(self, last_only: bool = False) -> np.ndarray:
+        """[turns] marks every turn but each dialogue's first or, of those, each dialogue's last."""
+        is_first = self.turn_numbers == 0
+        return ~is_first & (np.roll(is_first, -1) | (not last_only))
+
     def token_at(self, turn: np.ndarray, position: np.ndarray) -> np.ndarray:
         """The token at each position of each turn; the end token before its first word and after its last."""
         inside = (position >= 0) & (position < self.turn_lengths[turn] - 1)

@@ -1,9 +1,9 @@
-"""Starting embeddings from GloVe or word2vec files."""
+"""Word vectors from GloVe or word2vec files, and starting embeddings from them."""
 
 import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,26 +17,34 @@ _HEADER = re.compile(rb"\s*\d+ \d+\s*")
 _TEXT_ROW = re.compile(rb".*?( [-+.\deE]+)+\s*")
 
 
+class WordVectors(NamedTuple):
+    rows: dict[str, int]
+    table: np.ndarray  # [words, dimensions]
+    origin: str  # for the user
+    sha256: str
+
+    def row_of(self, word: str) -> int | None:
+        """As written or, failing that, in lower case."""
+        return self.rows[word] if word in self.rows else self.rows.get(word.lower())
+
+
 def with_vectors(embedding: np.ndarray, path: str, tokenizer: Tokenizer, token_counts: np.ndarray) -> np.ndarray:
-    """`embedding`, with the file's vector for each token that begins a word found in it, as written or in lower case.
+    """`embedding`, with the file's vector for each token that begins a word found in it.
 
     One factor brings the vectors to the scale of the other rows, which the learning rate is set for.
     """
-    vectors = _load(path)
-    if vectors.vector_size != embedding.shape[1]:
-        raise UserError(
-            f"--vectors={path} has {vectors.vector_size} dimensions: add --embedding_size={vectors.vector_size}."
-        )
+    vectors = load_vectors(path)
+    if (size := vectors.table.shape[1]) != embedding.shape[1]:
+        raise UserError(f"--vectors={path} has {size} dimensions: add --embedding_size={size}.")
     rows = {}
     for token in range(END + 1, tokenizer.size):
-        word = tokenizer.word_of(token)
-        if word and (known := next((form for form in (word, word.lower()) if form in vectors), None)):
-            rows[token] = vectors[known]
+        if (word := tokenizer.word_of(token)) and (row := vectors.row_of(word)) is not None:
+            rows[token] = vectors.table[row]
     if not rows:
         raise UserError(f"--vectors={path} has no vector for any of this corpus's tokens.")
     tokens, found = list(rows), np.stack(list(rows.values()))
-    if not (np.isfinite(found).all() and found.any()):
-        raise UserError(f"--vectors={path} holds vectors that are not finite, or only zeros.")
+    if not found.any():
+        raise UserError(f"--vectors={path} has only zeros for this corpus's tokens.")
     log.info(
         "Vectors cover %s of %s token types, and %.1f%% of the training text.",
         f"{len(rows):,}",
@@ -48,7 +56,7 @@ def with_vectors(embedding: np.ndarray, path: str, tokenizer: Tokenizer, token_c
     return started
 
 
-def _load(name: str) -> Any:
+def load_vectors(name: str) -> WordVectors:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
         raise UserError(f"--vectors={name} is not a file.")
@@ -67,10 +75,13 @@ def _load(name: str) -> Any:
     is_binary = has_header and not (len(second.split()) > int(first.split()[1]) and _TEXT_ROW.fullmatch(second))
     try:
         # Never KeyedVectors.load, which unpickles.
-        return KeyedVectors.load_word2vec_format(
+        loaded = KeyedVectors.load_word2vec_format(
             path, binary=is_binary, no_header=not has_header, unicode_errors="replace"
         )
     except (ValueError, EOFError, IndexError, TypeError, MemoryError) as error:
         raise UserError(
             f"--vectors={name} is not GloVe or word2vec text, or word2vec binary: {str(error)[:200]!r}"
         ) from None
+    if not np.isfinite(loaded.vectors.sum()):
+        raise UserError(f"--vectors={name} holds vectors that are not finite.")
+    return WordVectors(loaded.key_to_index, loaded.vectors, f"from {path.name}", documents[0].sha256)

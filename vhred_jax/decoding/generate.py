@@ -1,47 +1,77 @@
-"""Contexts in, replies out."""
+"""A stream of contexts in, a stream of replies out, in bounded memory."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from vhred_jax.config import Decoding
-from vhred_jax.corpus.records import Dialogue
-from vhred_jax.corpus.tokenizers import END
-from vhred_jax.corpus.tokens import TokenCorpus
-from vhred_jax.decoding.sampling import Requests, sample_replies
-from vhred_jax.devices.parallel import map_rows
+from vhred_jax.corpus.records import Dialogue, checked_dialogue, json_line
+from vhred_jax.decoding.writer import Writer
 from vhred_jax.errors import UserError
-from vhred_jax.inference.network import BLOCK_TURNS, Network
-from vhred_jax.model.dialogue import Params
-from vhred_jax.runs.trained import TrainedModel
 
-_ROWS_PER_CALL = 32
+_BLOCK_REPLIES, _BLOCK_TURNS, _BLOCK_CHARACTERS = 8192, 32_768, 2**23
 
 
-def generate(trained: TrainedModel, contexts: Sequence[Dialogue], decoding: Decoding) -> Iterator[list[str]]:
-    """The replies to each context, in order. An empty context asks for a dialogue's first turn."""
-    if not trained.model.config.score_first_turn and not all(contexts):
-        raise UserError(
-            f"Context {[bool(each) for each in contexts].index(False) + 1} has no turns, and this model was "
-            "trained with --noscore_first_turn, so it cannot open a dialogue."
-        )
-    network, params, tokenizer = Network(trained.model), trained.device_params, trained.tokenizer
-    sampler = network.compiled(functools.partial(sample_replies, decoding=decoding, known_tokens=tokenizer.size))
+class Generated(NamedTuple):
+    """The replies to one context."""
+
+    context: Dialogue
+    given: list[str]  # the replies that z was taken from
+    continuations: list[Dialogue]  # for each sample, its turns
+    nats: list[float | None]  # for each sample from beam search, -log p(continuation | context, z)
+
+    @property
+    def replies(self) -> list[str]:
+        """For each sample, its first turn."""
+        return [turns[0] for turns in self.continuations]
+
+    def to_line(self) -> str:
+        line: dict[str, object] = {"context": self.context, "replies": self.replies}
+        if self.given:
+            line["given"] = self.given
+        if len(self.continuations[0]) > 1:
+            line["continuations"] = self.continuations
+        return json_line(line)
+
+
+def generate(writer: Writer, dialogues: Iterable[Sequence[str]], decoding: Decoding) -> Iterator[Generated]:
+    """The replies to each dialogue, in order. An empty context asks for a dialogue's first turn."""
+    writer.check(decoding)
     done = 0
-    corpus = network.model.view_of(TokenCorpus.from_text(contexts, tokenizer))
-    for block in corpus.blocks(max(1, BLOCK_TURNS // decoding.samples)):
-        place, sample = np.divmod(np.arange(len(block) * decoding.samples), decoding.samples)
-        seeds = np.full(len(place), decoding.seed, np.uint32)
-        requests = Requests(_final_contexts(network, params, block)[place], seeds, done + place, sample)
-        tokens = map_rows(sampler, params, requests, _ROWS_PER_CALL)
-        for replies in tokens.reshape(len(block), decoding.samples, -1):
-            yield [tokenizer.decode(reply[reply != END].tolist()) for reply in replies]
+    for block in _blocks(dialogues, max(1, _BLOCK_REPLIES // decoding.samples)):
+        places = done + np.arange(len(block))
+        parted = [_parted(writer, each, place, decoding) for each, place in zip(block, places.tolist(), strict=True)]
+        contexts, given = map(list, zip(*parted, strict=True))
+        states = writer.read(contexts).final
+        posteriors = tuple(writer.posterior(states, list(replies)) for replies in zip(*given, strict=True))
+        for (context, own), replies in zip(parted, writer.replies(states, places, decoding, posteriors), strict=True):
+            yield Generated(context, own, [each.turns for each in replies], [each.nats for each in replies])
         done += len(block)
 
 
-def _final_contexts(network: Network, params: Params, block: TokenCorpus) -> np.ndarray:
-    """[dialogues, carried] the state after each dialogue's last turn."""
-    if network.config.has_context:
-        return network.read(params, block)[1][block.dialogue_bounds[1:] - 1]
-    return network.decode(params, block, network.dialogues_as_passages(block), score=False)[1]
+def _parted(writer: Writer, dialogue: Dialogue, place: int, decoding: Decoding) -> tuple[Dialogue, list[str]]:
+    """The context, and the replies to take z from."""
+    if (cut := len(dialogue) - decoding.given_replies) < 0:
+        raise UserError(
+            f"Context {place + 1} is too short: --latent={decoding.latent} takes z from the last "
+            f"{decoding.given_replies} of its turns, and it has {len(dialogue)}."
+        )
+    if not cut and not writer.trained.model.config.score_first_turn:
+        raise UserError(
+            f"Context {place + 1} has no turns, and this model was trained with --noscore_first_turn, "
+            "so it cannot open a dialogue."
+        )
+    return dialogue[:cut], dialogue[cut:]
+
+
+def _blocks(dialogues: Iterable[Sequence[str]], most: int) -> Iterator[list[Dialogue]]:
+    block, turns, characters = [], 0, 0
+    for dialogue in map(checked_dialogue, dialogues):
+        block.append(dialogue)
+        turns, characters = turns + len(dialogue), characters + sum(map(len, dialogue))
+        if len(block) == most or turns > _BLOCK_TURNS or characters > _BLOCK_CHARACTERS:
+            yield block
+            block, turns, characters = [], 0, 0
+    if block:
+        yield block

@@ -1,84 +1,97 @@
-"""Ancestral sampling on the device: z from the prior, then one token after another."""
+"""Writing a reply token by token: the likeliest each time, or a draw."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from vhred_jax.config import Decoding
-from vhred_jax.corpus.tokenizers import END, UNKNOWN
-from vhred_jax.model.dialogue import DialogueModel
-from vhred_jax.model.softmax import logits_of
+from vhred_jax.corpus.tokenizers import END
+from vhred_jax.decoding.stepping import Stepping, Written, in_groups
 from vhred_jax.objective import noise
 
 
-class Requests(NamedTuple):
-    """A row per reply to write. Its noise follows from the last three fields alone."""
-
-    context: Any  # [rows, carried]
-    seed: Any  # [rows] all the same
-    place: Any  # [rows] of the context in the input
-    sample: Any  # [rows] which of the context's replies
+class SamplingState(NamedTuple):
+    decoder: jax.Array  # [lanes, state]
+    tokens: jax.Array  # [lanes, max_length + 1]
+    lengths: jax.Array  # [lanes]
+    finished: jax.Array  # [lanes]
 
 
-class _SamplingState(NamedTuple):
-    decoder: jax.Array  # [rows, state]
-    token: jax.Array  # [rows] the last one written
-    finished: jax.Array  # [rows]
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """A `pool.Search` for the methods `sample` and `greedy`."""
 
+    stepping: Stepping
 
-def sample_replies(model: DialogueModel, requests: Requests, decoding: Decoding, known_tokens: int) -> jax.Array:
-    """[rows, max_length] tokens, filled up with the end token. Ids from `known_tokens` on have no text."""
-    config = model.config
-    keys = noise.fold(noise.root_key(requests.seed[0]), requests.place, requests.sample)
-    z = (
-        model.prior(requests.context).sample(noise.latent_noise(keys, config.latent_size))
-        if config.has_latent
-        else None
-    )
-    initial, steering = model.begin_turn(requests.context, z)
-    ids = jnp.arange(model.vocabulary_size)
-    never = (ids >= known_tokens) | ((ids == UNKNOWN) & (not decoding.allow_unknown))
-    softmax, params = model.softmax, dict(model.variables["params"])
+    def begin(self, requests: jax.Array) -> SamplingState:
+        zeros = jnp.zeros_like(requests)
+        return SamplingState(self.stepping.initial[requests], self.stepping.blank(len(requests)), zeros, zeros > 0)
 
-    def write(state: _SamplingState, position: jax.Array) -> _SamplingState:
-        inner = model.clone().bound(params)  # a bound module cannot cross into a traced loop
-        features, decoder = inner.decoder.step(state.decoder, inner.embed_for_decoder(state.token), steering)
-        banned = never | ((ids == END) & (position < decoding.min_length))
-        logits = jnp.where(banned, -jnp.inf, logits_of(config.precision, softmax, features))
+    def advance(self, state: SamplingState, requests: jax.Array) -> SamplingState:
+        stepping, decoding = self.stepping, self.stepping.decoding
+        logits, decoder = stepping.step(requests, state.decoder, state.tokens, state.lengths)
+        logits = stepping.restricted(logits, state.tokens, state.lengths)
         if decoding.method == "greedy":
-            token = jnp.argmax(logits, axis=1)
+            token = likeliest_tokens(logits)
         else:
-            token = draw_tokens(logits, decoding.temperature, noise.uniforms(keys, noise.Purpose.TOKENS, position))
-        token = jnp.where(state.finished, END, token)
-        return _SamplingState(decoder, token, token == END)
+            keys = noise.fold(stepping.keys[requests], noise.Purpose.TOKENS, state.lengths)
+            token = draw_tokens(logits, keys, stepping.temperature, decoding.top_k, decoding.top_p)
+        tokens = jnp.where(jnp.arange(state.tokens.shape[1]) == state.lengths[:, None], token[:, None], state.tokens)
+        return SamplingState(
+            decoder, tokens, state.lengths + 1, (token == END) | (state.lengths >= decoding.max_length)
+        )
 
-    def step(state: _SamplingState, position: jax.Array) -> tuple[_SamplingState, jax.Array]:
-        state = lax.cond(state.finished.all(), lambda: state, lambda: write(state, position))
-        return state, state.token
-
-    start = _SamplingState(initial, jnp.full(len(keys), END, jnp.int32), jnp.zeros(len(keys), bool))
-    return lax.scan(step, start, jnp.arange(decoding.max_length))[1].T
+    def result(self, state: SamplingState) -> Written:
+        return Written(state.tokens)
 
 
-def draw_tokens(logits: jax.Array, temperature: float, uniform: jax.Array) -> jax.Array:
-    """Invert each row's cumulative distribution, which takes one random number a row instead of one a token.
+def likeliest_tokens(logits: jax.Array) -> jax.Array:
+    """argmax by row, several times faster than XLA's on a long one."""
+    groups = in_groups(logits, -jnp.inf)
+    group = groups.max(axis=2).argmax(axis=1)
+    return group * groups.shape[2] + groups[jnp.arange(len(groups)), group].argmax(axis=1)
 
-    It is done in two levels, a group of tokens and then a token in it, as a long running sum is slow.
+
+def draw_tokens(
+    logits: jax.Array, keys: jax.Array, temperature: jax.Array | float, top_k: int = 0, top_p: float = 1.0
+) -> jax.Array:
+    """A token for each row, among those with fewer than `top_k` and less than `top_p` of probability above them.
+
+    Sorting the vocabulary is slow, so this draws again until the token is allowed. A rejected token rules out all
+    that are no likelier, which ends it in a few rounds and leaves the allowed ones in their exact proportions.
     """
-    rows, size = logits.shape
-    width = 2 ** (size.bit_length() // 2)
     gaps = logits - logits.max(axis=1, keepdims=True)
     weights = jnp.where(gaps == 0, 1, jnp.exp(gaps / temperature))
-    groups = jnp.pad(weights, ((0, 0), (0, -size % width))).reshape(rows, -1, width)
-    totals = groups.sum(axis=2)
-    group, rest = _locate(totals, uniform * totals.sum(axis=1))
-    return group * width + _locate(groups[jnp.arange(rows), group], rest)[0]
+    if not top_k and top_p == 1:
+        return _draw(weights, keys)
+    rows, most_above = jnp.arange(len(weights)), top_p * weights.sum(axis=1)
+
+    def attempt(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        number, accepted, token, floor = carry
+        drawn = _draw(jnp.where(weights > floor, weights, 0), noise.fold(keys, number))
+        token = jnp.where(accepted, token, drawn)
+        floor = weights[rows, token][:, None]
+        above = jnp.where(weights > floor, weights, 0)
+        mass = above.sum(axis=1)
+        rejected = (mass > 0) & (mass >= most_above) if top_p < 1 else jnp.zeros_like(accepted)
+        if top_k:
+            rejected |= jnp.sign(above).sum(axis=1) >= top_k
+        return number + 1, ~rejected, token, floor
+
+    start: tuple[jax.Array, ...] = (jnp.int32(0), rows < 0, jnp.zeros_like(rows), jnp.zeros((len(rows), 1)))
+    return lax.while_loop(lambda carry: ~carry[1].all(), attempt, start)[2]
 
 
-def _locate(weights: jax.Array, amount: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The last entry with weight that starts at or before `amount`, so rounding cannot pick a banned one."""
-    starts = jnp.cumsum(jnp.pad(weights[:, :-1], ((0, 0), (1, 0))), axis=1)
-    index = jnp.max(jnp.where((weights > 0) & (starts <= amount[:, None]), jnp.arange(weights.shape[1]), 0), axis=1)
-    return index, amount - jnp.take_along_axis(starts, index[:, None], axis=1)[:, 0]
+def _draw(weights: jax.Array, keys: jax.Array) -> jax.Array:
+    """The Gumbel-max draw in two levels, a group and then a token in it, which needs far fewer random numbers.
+
+    Inverting the cumulative distribution would need only one, but there rounding moves every later boundary, so
+    that the same reply would often come out differently in a batch of another size.
+    """
+    groups = in_groups(weights, 0)
+    rows, count, width = groups.shape
+    gumbel = jax.vmap(lambda key: jax.random.gumbel(key, (count + width,)))(keys)
+    group = jnp.argmax(jnp.log(groups.sum(axis=2)) + gumbel[:, :count], axis=1)
+    return group * width + jnp.argmax(jnp.log(groups[jnp.arange(rows), group]) + gumbel[:, count:], axis=1)

@@ -1,6 +1,6 @@
 """Process-wide settings, and a description of what a run runs on."""
 
-import ctypes
+import contextlib
 import importlib.metadata
 import logging
 import os
@@ -14,12 +14,13 @@ import jax
 import psutil
 
 from vhred_jax import __version__
+from vhred_jax.corpus.cache import cache_folder
+from vhred_jax.devices import heap
 
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "sentencepiece")
 _DETERMINISTIC = "--xla_gpu_deterministic_ops"
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
 def configure_process(deterministic: bool = True) -> None:
@@ -27,12 +28,17 @@ def configure_process(deterministic: bool = True) -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if deterministic and _DETERMINISTIC not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC}=true".strip()
-    if platform.libc_ver()[0] == "glibc":
-        # XLA allocates its workspace anew for every step. Keeping freed memory saves faulting it in again.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        _cache_compiled_programs()
+    heap.keep_freed_memory()
+
+
+def _cache_compiled_programs() -> None:
+    folder = cache_folder() / "compiled"
+    with contextlib.suppress(OSError):  # without a cache, all still works
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # private, since what it holds is run
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def warn_of_unused_gpu() -> None:

@@ -1,1 +1,1 @@
-"""Held-out likelihood and latent diagnostics."""
+"""Likelihood, latent diagnostics and reply metrics, each with an interval and a fingerprint."""

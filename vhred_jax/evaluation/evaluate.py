@@ -1,96 +1,166 @@
-"""The figures that `vhred evaluate` prints. docs/evaluation.md defines each."""
+"""All that `vhred evaluate` measures, in one pass over the dialogues. docs/evaluation.md defines each figure."""
 
+import dataclasses
+import hashlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from vhred_jax.config import Scoring
-from vhred_jax.corpus.records import Dialogue
+from vhred_jax.config import Decoding, Scoring
+from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.tokenizers import UNKNOWN
-from vhred_jax.corpus.tokens import TokenCorpus
-from vhred_jax.evaluation.likelihood import Scorer
-from vhred_jax.evaluation.sums import Sums, perplexity, sum_scores
-from vhred_jax.inference.network import Network
-from vhred_jax.runs.checkpoints import digest
-from vhred_jax.runs.trained import TrainedModel
+from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
+from vhred_jax.decoding.writer import Writer
+from vhred_jax.evaluation import model_metrics
+from vhred_jax.evaluation.figures import Evaluation, Statistic, Tally, estimate, fingerprint
+from vhred_jax.evaluation.likelihood import Answers, TurnScores
+from vhred_jax.evaluation.reply_metrics import Yardsticks, reply_statistics
+from vhred_jax.inference.network import BLOCK_TURNS
+from vhred_jax.runs.selection import Selection
 from vhred_jax.terminal import progress_bar
 
 _GAIN_SAMPLES = 4  # a mean over thousands of replies needs no more
 
 
 def evaluate(
-    trained: TrainedModel, dialogues: list[Dialogue], scoring: Scoring, seen: np.ndarray | None = None
-) -> dict[str, Any]:
-    """Likelihood and latent diagnostics on dialogues of two turns or more. `seen` marks those that training had."""
-    config = trained.model.config
-    seen = np.zeros(len(dialogues), bool) if seen is None else seen
-    corpus, scorer = TokenCorpus.from_text(dialogues, trained.tokenizer), Scorer(Network(trained.model))
-    samples, gain_samples = scoring.importance_samples, min(scoring.importance_samples, _GAIN_SAMPLES)
-    decoded = corpus.turn_lengths[(corpus.turn_numbers > 0) | config.decodes_first_turn].sum()
-    with progress_bar("scoring", int(decoded) * scorer.passes(samples, gain_samples), "token") as bar:
-        (unseen, unseen_firsts), (known, known_firsts) = (
-            sum_scores(
-                scorer.score(
-                    trained.device_params, corpus.chosen(mask), scoring.seed, samples, gain_samples, bar.update
-                )
-            )
-            for mask in (~seen, seen)
-        )
+    writer: Writer, selection: Selection, scoring: Scoring, decoding: Decoding, yardsticks: Yardsticks | None
+) -> Evaluation:
+    """On dialogues of two turns or more. Without `yardsticks`, no replies are generated."""
+    trained, records, config = writer.trained, selection.records, writer.trained.model.config
+    writer.check(decoding)
+    corpus = TokenCorpus.from_text([record.turns for record in records], trained.tokenizer)
+    found = _Pass(writer, scoring, decoding if yardsticks else None)
+    found.run(corpus, records)
 
-    replies = unseen + known
-    whole = replies + unseen_firsts + known_firsts
-    return {
+    turns, all_scores = np.flatnonzero(found.scored_in(corpus)), TurnScores.joined(found.scores)
+    dialogues = fingerprint([[[" ".join(turn.split()) for turn in each.turns], each.extras] for each in records])
+    plain = Tally(corpus.turn_dialogues[turns], len(records), {"data": dialogues, "last": scoring.last_turn_only})
+    sampled = plain.given(samples=scoring.importance_samples, seed=scoring.seed)
+    tokenizer = hashlib.sha256(trained.tokenizer.to_bytes()).hexdigest()
+    replies, scores = turns[all_scores.is_reply], all_scores.chosen(all_scores.is_reply)
+    by_reply = sampled.chosen(all_scores.is_reply)
+    by_token, is_unseen = by_reply.given(tokenizer=tokenizer), ~selection.seen[by_reply.owners]
+    places = list(zip(by_reply.owners.tolist(), corpus.turn_numbers[replies].tolist(), strict=True))
+    texts = [records[dialogue].turns[number] for dialogue, number in places]
+    # A model that never learned to open a dialogue has no probability for a whole one.
+    in_whole = np.full(len(turns), config.score_first_turn and not scoring.last_turn_only)
+    text_facts, text_statistics = _per_unit_of_text(writer, texts, scores, by_reply)
+
+    facts = {
+        "split": selection.split,
         "model": config.model,
         "step": trained.step,
         "parameters": sum(each.size for each in jax.tree.leaves(trained.params)),
-        "parameters_sha256": digest(trained.params),
-        "importance_samples": samples if config.has_latent else None,
-        "dialogues": len(dialogues),
-        "replies": replies.turns,
-        **_likelihood(replies),
-        "reconstruction_nats_per_token": replies.reconstruction / replies.tokens,
-        "kl_nats_per_reply": replies.kl / replies.turns,
-        "active_units": replies.active_units,
-        "latent_gain_nats_per_reply": replies.latent_gain / replies.turns,
-        **_per_unit_of_text(trained, dialogues, corpus, replies),
-        "unseen_dialogues": int((~seen).sum()),
-        **_likelihood(unseen, "unseen_"),
-        # A model that never learned to open a dialogue has no probability for a whole one.
-        **_likelihood(whole if config.score_first_turn else Sums(), "whole_dialogue_"),
+        "parameters_sha256": trained.parameters_sha256,
+        "importance_samples": scoring.importance_samples if config.has_latent else None,
+        "dialogues": len(records),
+        "replies": len(replies),
+        "tokens": int(scores.tokens.sum()),
+        "unknown_tokens": _unknown_tokens(corpus, replies),
+        **text_facts,
+        "unseen_dialogues": int((~selection.seen).sum()),
+        "unseen_tokens": int(scores.tokens[is_unseen].sum()),
+        "whole_dialogue_tokens": int(all_scores.tokens[in_whole].sum()) or None,
+        "kl_nats_by_dimension": scores.kl_by_dimension.mean(axis=0, dtype=float).tolist(),
     }
+    unseen = by_token.chosen(is_unseen).given(seen=np.flatnonzero(selection.seen).tolist())
+    whole = sampled.chosen(in_whole).given(tokenizer=tokenizer)
+    ranked = dataclasses.replace(sampled, owners=np.flatnonzero([bool(each.distractors) for each in records]))
+    statistics = {
+        **model_metrics.likelihood_statistics(by_token, scores),
+        "reconstruction_nats_per_token": by_token.mean(scores.reconstruction, scores.tokens),
+        **text_statistics,
+        **model_metrics.likelihood_statistics(unseen, scores.chosen(is_unseen), "unseen_"),
+        **model_metrics.likelihood_statistics(whole, all_scores.chosen(in_whole), "whole_dialogue_"),
+        **model_metrics.latent_statistics(by_reply, scores, scoring.seed),
+        "shuffled_context_loss_nats_per_reply": by_reply.mean(np.concatenate(found.shuffled) - scores.first_bound),
+        **model_metrics.recall_statistics(ranked, np.array(found.ranks)),
+    }
+    if yardsticks:
+        references = [records[dialogue].references_for(number) for dialogue, number in places]
+        by_context = plain.chosen(all_scores.is_reply).given(decoding=vars(decoding))
+        reply_facts, of_replies = reply_statistics(by_context, found.replies, references, yardsticks)
+        facts, statistics = facts | {"decoding": decoding.summary()} | reply_facts, statistics | of_replies
+    return Evaluation(facts, estimate(statistics))
 
 
-def _likelihood(sums: Sums, prefix: str = "") -> dict[str, Any]:
-    """None for each figure where there is nothing to score."""
-    weighted, bound = (
-        (total / sums.tokens if sums.tokens else 0) for total in (sums.weighted, sums.reconstruction + sums.kl)
-    )
-    figures = {
-        "tokens": sums.tokens,
-        "perplexity": perplexity(weighted),
-        "perplexity_bound": perplexity(bound),
-        "nats_per_token": weighted,
-        "nats_per_token_bound": bound,
-    }
-    return {prefix + name: value if sums.tokens else None for name, value in figures.items()}
+class _Pass:
+    """Everything that needs the model. Each block's history is read once and serves all of it."""
+
+    def __init__(self, writer: Writer, scoring: Scoring, decoding: Decoding | None) -> None:
+        self._writer, self._scoring, self._decoding = writer, scoring, decoding
+        self._network, self._params = writer.trained.network, writer.trained.device_params
+        self._scorer = writer.trained.scorer
+        self._on_tokens: Callable[[int], object] | None = None
+        self.scores: list[TurnScores] = []
+        self.shuffled: list[np.ndarray] = []  # each reply's bound after another reply's context
+        self.ranks: list[int] = []  # of each dialogue with distractors
+        self.replies: list[list[str]] = []  # generated for each reply's context
+
+    def scored_in(self, corpus: TokenCorpus) -> np.ndarray:
+        """[turns] which are scored."""
+        last_only = self._scoring.last_turn_only
+        return corpus.replies(last_only) | (self._network.config.score_first_turn and not last_only)
+
+    def run(self, corpus: TokenCorpus, records: list[Record]) -> None:
+        samples = self._scoring.importance_samples if self._network.config.has_latent else 1
+        gain_samples = min(samples, _GAIN_SAMPLES) * self._network.config.has_latent
+        scored, last = corpus.turn_lengths * self.scored_in(corpus), corpus.turn_lengths[corpus.dialogue_bounds[1:] - 1]
+        candidates = [len(each.distractors) + bool(each.distractors) for each in records]
+        work = (samples + gain_samples + 1) * int(scored.sum()) + samples * int(last @ candidates)  # an estimate
+        done = 0
+        with progress_bar("scoring", work, "token") as bar:
+            self._on_tokens = bar.update
+            for block in corpus.blocks(BLOCK_TURNS):
+                answers = Answers.in_place(block, self._network.read(self._params, block))
+                self.scores.append(self._score(block, answers.chosen(self.scored_in(block)), samples, gain_samples))
+                replies = answers.chosen(block.replies(self._scoring.last_turn_only))
+                self.shuffled.append(self._score(block, self._with_other_contexts(replies), 1).first_bound)
+                self._rank(records[done : (done := done + len(block))], answers.chosen(block.dialogue_bounds[1:] - 1))
+                if self._decoding:
+                    places = len(self.replies) + np.arange(len(replies.turns))
+                    written = self._writer.replies(replies.context, places, self._decoding)
+                    self.replies += [[reply.turns[0] for reply in each] for each in written]
+
+    def _score(self, corpus: TokenCorpus, answers: Answers, samples: int, gain_samples: int = 0) -> TurnScores:
+        arguments = (self._params, corpus, answers, self._scoring.seed, samples, gain_samples, self._on_tokens)
+        return self._scorer.score_answers(*arguments)
+
+    def _with_other_contexts(self, replies: Answers) -> Answers:
+        """One random cycle through the replies, so that none keeps its own context."""
+        order = np.random.default_rng(self._scoring.seed).permutation(len(replies.turns))
+        return replies._replace(context=replies.context[np.roll(order, 1)[np.argsort(order)]])
+
+    def _rank(self, records: list[Record], last_turns: Answers) -> None:
+        candidates = [[each.turns[-1], *each.distractors] if each.distractors else [] for each in records]
+        if not any(sizes := list(map(len, candidates))):
+            return
+        asked = last_turns.chosen(np.repeat(np.arange(len(records)), sizes))
+        corpus = TokenCorpus.from_text([[text] for each in candidates for text in each], self._writer.trained.tokenizer)
+        encoded = self._network.read(self._params, corpus, asked.context).encoded
+        answers = asked._replace(turns=np.arange(len(corpus)), encoded=encoded)
+        scores = self._score(corpus, answers, self._scoring.importance_samples)
+        by_dialogue = np.split(scores.weighted / scores.tokens, np.cumsum(sizes)[:-1])
+        self.ranks += [model_metrics.rank_of_first(each) for each in by_dialogue if len(each)]
 
 
 def _per_unit_of_text(
-    trained: TrainedModel, dialogues: list[Dialogue], corpus: TokenCorpus, sums: Sums
-) -> dict[str, Any]:
+    writer: Writer, replies: list[str], scores: TurnScores, tally: Tally
+) -> tuple[dict[str, Any], dict[str, Statistic]]:
     """Figures that compare across tokenisers. A turn's end counts as one word and one character."""
-    replies = [" ".join(turn.split()) for dialogue in dialogues for turn in dialogue[1:]]
-    words = sum(len(reply.split()) + 1 for reply in replies)
-    characters = sum(len(reply) + 1 for reply in replies)
-    spelling = sum(map(trained.tokenizer.spelling_nats, replies))
-    in_reply = np.repeat(corpus.turn_numbers > 0, corpus.turn_lengths - 1)
-    return {
-        "words": words,
-        "characters": characters,
-        "unknown_tokens": int(np.sum(corpus.tokens[: len(in_reply)][in_reply] == UNKNOWN)),
-        "unknown_spelling_nats_per_word": spelling / words,
-        "nats_per_word": (sums.weighted + spelling) / words,
-        "bits_per_character": (sums.weighted + spelling) / math.log(2) / characters,
+    words = np.array([len(reply.split()) + 1 for reply in replies])
+    characters = np.array([len(" ".join(reply.split())) + 1 for reply in replies])
+    spelling = np.array([writer.trained.tokenizer.spelling_nats(reply) for reply in replies])
+    return {"words": int(words.sum()), "characters": int(characters.sum())}, {
+        "nats_per_word": tally.mean(scores.weighted + spelling, words),
+        "bits_per_character": tally.mean((scores.weighted + spelling) / math.log(2), characters),
+        "unknown_spelling_nats_per_word": tally.mean(spelling, words),
     }
+
+
+def _unknown_tokens(corpus: TokenCorpus, turns: np.ndarray) -> int:
+    so_far, starts = bounds_of(corpus.tokens == UNKNOWN), corpus.turn_starts[turns]
+    return int(np.sum(so_far[starts + corpus.turn_lengths[turns] - 1] - so_far[starts]))

@@ -1,4 +1,4 @@
-"""From the scores of turns to figures for a corpus."""
+"""Totals of the scores of turns, as validation needs them."""
 
 import dataclasses
 import math
@@ -20,17 +20,17 @@ class Sums:
     tokens: int = 0
     reconstruction: float = 0.0
     kl: float = 0.0
-    weighted: float = 0.0
-    latent_gain: float = 0.0
     shift: Any = 0.0  # [latent]
     shift_squared: Any = 0.0  # [latent]
 
     @classmethod
-    def of(cls, scores: TurnScores, chosen: np.ndarray) -> "Sums":
-        costs = (scores.reconstruction, scores.kl, scores.weighted, scores.latent_gain)
-        reconstruction, kl, weighted, gain = (float(cost[chosen].sum()) for cost in costs)
-        shift, tokens = scores.mean_shift[chosen], int(scores.tokens[chosen].sum())
-        return cls(len(shift), tokens, reconstruction, kl, weighted, gain, shift.sum(0), (shift**2).sum(0))
+    def of_replies(cls, blocks: Iterable[TurnScores]) -> "Sums":
+        total = cls()
+        for scores in blocks:
+            scores = scores.chosen(scores.is_reply)
+            costs, shift = (float(scores.reconstruction.sum()), float(scores.kl.sum())), scores.mean_shift
+            total += cls(len(shift), int(scores.tokens.sum()), *costs, shift.sum(0), (shift**2).sum(0))
+        return total
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(**{name: value + getattr(other, name) for name, value in vars(self).items()})
@@ -41,18 +41,12 @@ class Sums:
 
     @property
     def active_units(self) -> int:
-        """Dimensions in which the reply moves the posterior's mean away from the prior's."""
-        variance = self.shift_squared / self.turns - (self.shift / self.turns) ** 2
-        return int(np.sum(variance > ACTIVE_VARIANCE))
+        return int(active_units(self.turns, self.shift, self.shift_squared))
 
 
-def sum_scores(blocks: Iterable[TurnScores]) -> tuple[Sums, Sums]:
-    """The sums over replies, and over first turns."""
-    replies, first_turns = Sums(), Sums()
-    for scores in blocks:
-        replies += Sums.of(scores, scores.is_reply)
-        first_turns += Sums.of(scores, ~scores.is_reply)
-    return replies, first_turns
+def active_units(count: Any, total: np.ndarray, total_squared: np.ndarray) -> np.ndarray:
+    """The dimensions, along the last axis, that vary across `count` turns with these totals."""
+    return np.sum(total_squared / count - (total / count) ** 2 > ACTIVE_VARIANCE, axis=-1)
 
 
 def perplexity(nats_per_token: float) -> float:

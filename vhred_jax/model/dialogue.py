@@ -15,6 +15,7 @@ from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.model.decoder import Decoder, Steering, decoder_cell
 from vhred_jax.model.latent import Gaussian, GaussianHead
 from vhred_jax.model.layers import table_initializer
+from vhred_jax.model.output import OutputLayer
 from vhred_jax.model.rnn import Context, Encoder
 from vhred_jax.model.softmax import Softmax
 
@@ -34,10 +35,27 @@ class DialogueModel(nn.Module):
         self.prior, self.posterior = GaussianHead(config), GaussianHead(config)
         features = config.decoder_size if config.output_layer == "direct" else config.embedding_size
         is_tied = config.output_layer == "tied"
-        self.softmax = Softmax(
-            self.embedding if is_tied else self.param("output_table", initializer, (self.vocabulary_size, features)),
-            self.param("output_bias", nn.initializers.zeros, (self.vocabulary_size,)),
+        self.output_table = (
+            self.embedding if is_tied else self.param("output_table", initializer, (self.vocabulary_size, features))
         )
+        self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.vocabulary_size,))
+        if self.has_rare_class:
+            self.rare_vector = self.param("rare_vector", initializer, (1, features))
+            self.rare_bias = self.param("rare_bias", nn.initializers.zeros, (1,))
+
+    @property
+    def has_rare_class(self) -> bool:
+        return 0 < self.config.common_tokens < self.vocabulary_size
+
+    @property
+    def output_layer(self) -> OutputLayer:
+        tokens, common = Softmax(self.output_table, self.output_bias), self.config.common_tokens
+        if not self.has_rare_class:
+            return OutputLayer(self.config.precision, tokens)
+        first = jax.tree.map(
+            lambda each, rare: jnp.concatenate([each[:common], rare]), tokens, Softmax(self.rare_vector, self.rare_bias)
+        )
+        return OutputLayer(self.config.precision, first, jax.tree.map(lambda each: each[common:], tokens))
 
     @property
     def directions(self) -> int:

@@ -27,9 +27,13 @@ class Gaussian(NamedTuple):
         return -0.5 * jnp.sum(jnp.log(2 * math.pi * self.variance) + (z - self.mean) ** 2 / self.variance, axis=-1)
 
     def kl_to(self, other: "Gaussian") -> jax.Array:
-        """KL[self || other] in nats: 1/2 sum(log(vp / vq) + (vq + (mq - mp)^2) / vp - 1)."""
+        """KL[self || other] in nats."""
+        return self.kl_by_dimension(other).sum(axis=-1)
+
+    def kl_by_dimension(self, other: "Gaussian") -> jax.Array:
+        """1/2 (log(vp / vq) + (vq + (mq - mp)^2) / vp - 1), where q is this distribution and p the other."""
         ratio = self.variance / other.variance
-        return 0.5 * jnp.sum(ratio - 1 - jnp.log(ratio) + (self.mean - other.mean) ** 2 / other.variance, axis=-1)
+        return 0.5 * (ratio - 1 - jnp.log(ratio) + (self.mean - other.mean) ** 2 / other.variance)
 
 
 class GaussianHead(nn.Module):

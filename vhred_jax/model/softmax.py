@@ -1,4 +1,4 @@
-"""The exact softmax over the vocabulary, in chunks of rows so that all logits never exist at once."""
+"""An exact softmax, in chunks of rows so that all logits never exist at once."""
 
 import functools
 from collections.abc import Callable
@@ -10,59 +10,65 @@ from jax import lax
 
 from vhred_jax.model.layers import matmul
 
-_CPU_CHUNK_ROWS, _ACCELERATOR_CHUNK_ROWS = 512, 4096
-
 
 class Softmax(NamedTuple):
-    table: jax.Array  # [vocabulary, features]
-    bias: jax.Array  # [vocabulary]
+    table: jax.Array  # [classes, features]
+    bias: jax.Array  # [classes]
+
+
+class Arithmetic(NamedTuple):
+    precision: str
+    chunk_rows: int  # the most rows whose logits exist at once
 
 
 def logits_of(precision: str, softmax: Softmax, features: jax.Array) -> jax.Array:
     return matmul(features, softmax.table.T, precision) + softmax.bias
 
 
-def token_nats(precision: str, softmax: Softmax, features: jax.Array, targets: jax.Array, used: jax.Array) -> jax.Array:
-    """[rows] -log p(target). Only the first `used` rows are sure to be computed."""
+def token_nats(
+    how: Arithmetic, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
+) -> jax.Array:
+    """[rows] -log p(target), or zero where the row is not scored. Chunks after the last scored row cost nothing."""
 
     def chunk(total: None, features: jax.Array, targets: jax.Array) -> tuple[None, jax.Array]:
-        return total, _nats_and_normalizer(logits_of(precision, softmax, features), targets)[0]
+        return total, _nats_and_normalizer(logits_of(how.precision, softmax, features), targets)[0]
 
-    return _over_chunks(chunk, None, (features, targets), jnp.zeros(len(targets)), used)[1]
+    _, nats = _over_chunks(chunk, None, (features, targets), jnp.zeros(len(targets)), scored, how.chunk_rows)
+    return jnp.where(scored, nats, 0)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def total_nats(
-    precision: str, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
+    how: Arithmetic, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
 ) -> jax.Array:
-    """The sum of -log p(target) over the scored rows.
+    """The sum of `token_nats`.
 
     A sum's gradient is known up to a factor as soon as its logits are, so each chunk is differentiated on
     the way forward. No logits are stored and none are computed twice.
     """
-    return jnp.sum(jnp.where(scored, token_nats(precision, softmax, features, targets, _rows_used(scored)), 0))
+    return jnp.sum(token_nats(how, softmax, features, targets, scored))
 
 
 def _total_and_gradients(
-    precision: str, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
+    how: Arithmetic, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
 ) -> tuple[jax.Array, tuple[Softmax, jax.Array]]:
     def chunk(totals: Any, features: jax.Array, targets: jax.Array, scored: jax.Array) -> tuple[Any, jax.Array]:
-        logits = logits_of(precision, softmax, features)
+        logits = logits_of(how.precision, softmax, features)
         nats, normalizer = _nats_and_normalizer(logits, targets)
         is_target = jnp.arange(logits.shape[1]) == targets[:, None]
         d_logits = jnp.where(scored[:, None], jnp.exp(logits - normalizer[:, None]) - is_target, 0)
-        d_softmax = Softmax(matmul(d_logits.T, features, precision), d_logits.sum(0))
+        d_softmax = Softmax(matmul(d_logits.T, features, how.precision), d_logits.sum(0))
         totals = jax.tree.map(jnp.add, totals, (jnp.sum(jnp.where(scored, nats, 0)), d_softmax))
-        return totals, matmul(d_logits, softmax.table, precision)
+        return totals, matmul(d_logits, softmax.table, how.precision)
 
     zeros = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, softmax))
     (total, d_softmax), d_features = _over_chunks(
-        chunk, zeros, (features, targets, scored), jnp.zeros_like(features), _rows_used(scored)
+        chunk, zeros, (features, targets, scored), jnp.zeros_like(features), scored, how.chunk_rows
     )
     return total, (d_softmax, d_features)
 
 
-def _scale_gradients(precision: str, gradients: Any, factor: jax.Array) -> tuple[Any, ...]:
+def _scale_gradients(how: Arithmetic, gradients: Any, factor: jax.Array) -> tuple[Any, ...]:
     return *jax.tree.map(lambda each: each * factor, gradients), None, None
 
 
@@ -74,20 +80,17 @@ def _nats_and_normalizer(logits: jax.Array, targets: jax.Array) -> tuple[jax.Arr
     return normalizer - jnp.take_along_axis(logits, targets[:, None], axis=1)[:, 0], normalizer
 
 
-def _rows_used(scored: jax.Array) -> jax.Array:
-    return jnp.max(scored * jnp.arange(1, len(scored) + 1))
-
-
 def _over_chunks(
     chunk: Callable[..., tuple[Any, jax.Array]],
     totals: Any,
     inputs: tuple[jax.Array, ...],
     out: jax.Array,
-    used: jax.Array,
+    scored: jax.Array,
+    chunk_rows: int,
 ) -> tuple[Any, jax.Array]:
-    """Fold `chunk(totals, *rows of inputs)` over equal chunks, as far as rows are in use."""
+    """Fold `chunk(totals, *rows of inputs)` over equal chunks, as far as the last scored row."""
     rows = len(out)
-    count = -(-rows // (_CPU_CHUNK_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK_ROWS))
+    count, used = -(-rows // chunk_rows), jnp.max(scored * jnp.arange(1, rows + 1))
     size = -(-rows // count)
 
     def chunked(array: jax.Array) -> jax.Array:

@@ -13,7 +13,6 @@ from vhred_jax.batching.lanes import Lanes
 from vhred_jax.devices.parallel import DEVICES
 from vhred_jax.model.dialogue import DialogueModel, Params
 from vhred_jax.model.recurrence import final_states, rows_or_zero
-from vhred_jax.model.softmax import total_nats
 from vhred_jax.objective import noise
 
 
@@ -135,7 +134,7 @@ def _reconstruct(
     features, states = model.decoder(lanes, embedded, steering, initial, masks.decoder_output[turn] if masks else 1.0)
     scored = (lanes.position >= 0) & turns.scored[turn]
     usable = lanes.usable_rows
-    nats = total_nats(config.precision, model.softmax, features[usable], grid.targets[usable], scored[usable])
+    nats = model.output_layer.total_nats(features[usable], grid.targets[usable], scored[usable])
     return nats, scored.sum(), final_states(lanes, states)
 
 

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from vhred_jax.config import SPLITS, Config
+from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
 from vhred_jax.errors import UserError
 
 FORMAT_VERSION = 1
-TOKENIZER, TRAINING_PRINTS = "tokenizer.model", "training_prints.npz"
+TOKENIZER, TRAINING_PRINTS, LEXICON = "tokenizer.model", "training_prints.npz", "lexicon.npz"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +27,7 @@ class RunRecord:
 
     config: Config
     data_sha256: dict[str, str]  # by split
-    files_sha256: dict[str, str]  # of the tokeniser, the held-out splits and the training prints
+    files_sha256: dict[str, str]  # of each file that never changes
     initial_parameters_sha256: str
     environment: dict[str, Any]
 
@@ -54,6 +55,7 @@ class RunFolder:
         self._record = self.path / "run.json"
         self._tokenizer = self.path / TOKENIZER
         self._prints = self.path / TRAINING_PRINTS
+        self._lexicon = self.path / LEXICON
         self._held_out = self.path / "held_out"
         self._lock = self.path / "vhred.lock"
 
@@ -70,6 +72,9 @@ class RunFolder:
 
     def training_prints(self, record: RunRecord) -> Path:
         return self._verified(record, TRAINING_PRINTS)
+
+    def read_lexicon(self, record: RunRecord) -> Lexicon:
+        return Lexicon.load(self._verified(record, LEXICON))
 
     def read_record(self) -> RunRecord:
         if not self.holds_run():
@@ -115,17 +120,18 @@ class RunFolder:
         contents: dict[Path, Iterable[bytes]] = {
             self._tokenizer: [tokenizer.to_bytes()],
             self._prints: [data.training_prints.read_bytes()],
+            self._lexicon: [data.lexicon_file().read_bytes()],
         }
         for split in filter(data.size, SPLITS[1:]):
             contents[self._held_out / f"{split}.jsonl"] = (record.to_line().encode() for record in data.records(split))
         for path, content in contents.items():
-            _write_atomically(path, content)
+            write_atomically(path, content)
         return {path.relative_to(self.path).as_posix(): _sha256(path) for path in contents}
 
     def write_record(self, record: RunRecord) -> None:
         """The last part: the folder is a run once this file is there."""
         stored = {"format_version": FORMAT_VERSION} | dataclasses.asdict(record)
-        _write_atomically(self._record, [json.dumps(stored, indent=2).encode(), b"\n"])
+        write_atomically(self._record, [json.dumps(stored, indent=2).encode(), b"\n"])
 
     def _verified(self, record: RunRecord, name: str) -> Path:
         path = self.path / name
@@ -136,7 +142,7 @@ class RunFolder:
     def _refuse_to_overwrite(self) -> None:
         ours = [self.metrics, self.trace, self.tensorboard]
         if not self._lock.exists() or any(path.name != "0" for path in self.checkpoints.glob("*[0-9]")):
-            ours += [self.checkpoints, self._held_out, self._tokenizer, self._prints]
+            ours += [self.checkpoints, self._held_out, self._tokenizer, self._prints, self._lexicon]
         for path in ours:
             # A rival that has just finished making the run is met at the lock.
             if path.exists() and not self.holds_run():
@@ -150,7 +156,7 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _write_atomically(path: Path, content: Iterable[bytes]) -> None:
+def write_atomically(path: Path, content: Iterable[bytes]) -> None:
     partial = path.with_name(path.name + ".partial")
     with partial.open("wb") as file:
         file.writelines(content)

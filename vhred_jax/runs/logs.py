@@ -1,7 +1,6 @@
 """metrics.jsonl, trace.csv and TensorBoard events."""
 
 import json
-import math
 import os
 import shutil
 import time
@@ -14,6 +13,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from vhred_jax.errors import UserError
 from vhred_jax.runs.folder import RunFolder
+from vhred_jax.strict_json import to_json
 
 _TRACE_HEADER = b"step,loss,gradient_norm\n"
 
@@ -60,13 +60,6 @@ class Logs:
         ]
         event = Event(wall_time=time.time(), step=line["step"], summary=Summary(value=values))
         self._events.write(event.SerializeToString())
-
-
-def to_json(figures: dict[str, Any]) -> str:
-    """Strict JSON, in which a figure that is not finite becomes null."""
-    return json.dumps(
-        {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in figures.items()}
-    )
 
 
 def read_metrics(folder: RunFolder) -> list[dict[str, Any]]:

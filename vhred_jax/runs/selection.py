@@ -1,11 +1,12 @@
 """Which dialogues a command on a finished run works on."""
 
-from collections.abc import Iterable
+import collections
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from vhred_jax.config import SPLITS, Reading
+from vhred_jax.config import Reading
 from vhred_jax.corpus.duplicates import Prints, seen_in
 from vhred_jax.corpus.overview import describe_reading, describe_skipped
 from vhred_jax.corpus.prepared import Prepared, prepare
@@ -14,10 +15,12 @@ from vhred_jax.corpus.sources import UNSPLIT, open_source
 from vhred_jax.errors import UserError
 from vhred_jax.runs.folder import RunFolder
 
+_OUR_FORMAT = Reading(encoding="utf_8", format="json")
+
 
 class Selection(NamedTuple):
     split: str
-    dialogues: list[Dialogue]
+    records: list[Record]
     seen: np.ndarray  # [dialogues] whether each has a duplicate or near-duplicate in the run's training split
 
 
@@ -44,34 +47,39 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
             raise UserError(f"{record.config.data} no longer holds this run's training split. Name it with --data.")
         records = prepared.records(split)
     else:
-        records = _records_of(
-            str(folder.held_out(record, split := split or "test")), Reading(encoding="utf_8", format="json")
-        )
-    dialogues = [each.turns for each in records]
-    return Selection(split, dialogues, seen_in(Prints.load(folder.training_prints(record)), Prints.of(dialogues)))
+        stored = open_source(str(folder.held_out(record, split := split or "test")), _OUR_FORMAT)
+        records = (each for _, each in stored.records(Skipped()))
+    records = list(records)
+    prints = Prints.of([each.turns for each in records])
+    return Selection(split, records, seen_in(Prints.load(folder.training_prints(record)), prints))
 
 
-def contexts_to_answer(source: str, split: str, reading: Reading) -> list[Dialogue]:
-    """With no `split`: all of a source in one piece, or else its test split."""
-    given = open_source(source, reading).given_splits
-    if split == UNSPLIT or (len(given) == 1 and split in ("", *given)):
-        return [record.turns for record in _records_of(source, reading)]
-    split = split or "test"
-    contexts = [record.turns for label, record in prepare(source, reading).original_records() if label == split]
-    if not contexts:
+def records_to_answer(source: str, split: str, reading: Reading) -> Iterator[Record]:
+    """With no `split`: all of a source in one piece, or else its test split.
+
+    They come as a stream, but the source is read through once beforehand, so that a fault in it stops all at once.
+    """
+    opened, skipped = open_source(source, reading), Skipped()
+    if split == UNSPLIT or (len(opened.given_splits) == 1 and split in ("", *opened.given_splits)):
+        collections.deque(opened.records(skipped), 0)
+        describe_skipped(skipped)
+        return (record for _, record in opened.records(Skipped()))
+    split, prepared = split or "test", prepare(source, reading)
+    if split not in prepared.splits_in_use():
         raise UserError(f"{source} has no {split} split. Choose another with --split.")
-    return contexts
+    return (record for label, record in prepared.original_records() if label == split)
 
 
-def _records_of(source: str, reading: Reading) -> Iterable[Record]:
-    skipped = Skipped()
-    yield from (record for _, record in open_source(source, reading).records(skipped))
-    describe_skipped(skipped)
+def contexts_of(records: Iterable[Record], which: str) -> Iterator[Dialogue]:
+    """Each dialogue `whole`; or what comes before its last turn; or what comes before each turn but its first."""
+    for turns in (record.turns for record in records):
+        if which == "whole":
+            yield turns
+        else:
+            yield from (turns[:stop] for stop in range(1, len(turns))[-1 if which == "before_last" else 0 :])
 
 
 def _split_of(prepared: Prepared, split: str) -> Iterable[Record]:
     describe_reading(prepared)
-    if split == UNSPLIT:
-        return (record for each in SPLITS for record in prepared.records(each))
-    prepared.require_replies(split)
+    prepared.require_replies(None if split == UNSPLIT else split)
     return prepared.records(split)

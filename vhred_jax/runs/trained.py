@@ -7,8 +7,10 @@ from pathlib import Path
 from vhred_jax.corpus.tokenizers import Tokenizer
 from vhred_jax.devices.parallel import replicated
 from vhred_jax.errors import UserError
+from vhred_jax.evaluation.likelihood import Scorer
+from vhred_jax.inference.network import Network
 from vhred_jax.model.dialogue import DialogueModel, Params, model_for, shapes_by_name
-from vhred_jax.runs.checkpoints import PARAMS, Checkpoints
+from vhred_jax.runs.checkpoints import PARAMS, Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder
 
 
@@ -22,6 +24,18 @@ class TrainedModel:
     @functools.cached_property
     def device_params(self) -> Params:
         return replicated(self.params)
+
+    @functools.cached_property
+    def parameters_sha256(self) -> str:
+        return digest(self.params)
+
+    @functools.cached_property
+    def network(self) -> Network:
+        return Network(self.model)
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.network)
 
 
 def load_trained(workdir: str | Path, checkpoint: str = "best") -> TrainedModel:

@@ -10,12 +10,11 @@ import optax
 from jax import lax
 
 from vhred_jax.batching.batches import Shard, Turns
+from vhred_jax.config import Config
 from vhred_jax.devices.parallel import DEVICES, across_all_devices, stack
 from vhred_jax.model.dialogue import DialogueModel, Params
 from vhred_jax.objective import noise
 from vhred_jax.objective.elbo import Grids, Totals, negative_elbo
-
-_ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)
 
 
 class TrainState(NamedTuple):
@@ -46,18 +45,8 @@ class StepResult(NamedTuple):
     stop_signal: jax.Array  # passed through the step so that all hosts stop after the same one
 
 
-def initial_params(model: DialogueModel, token_counts: np.ndarray) -> Params:
-    key = noise.fold(noise.root_key(model.config.seed), noise.Purpose.WEIGHTS)
-    params = jax.device_get(jax.jit(model.init)(key)["params"])
-    if model.config.initializer == "scaled":
-        # Word frequencies would otherwise take the first few hundred steps to learn.
-        smoothed = token_counts + 0.5
-        params["output_bias"] = np.log(smoothed / smoothed.sum()).astype(np.float32)
-    return params
-
-
 def initial_state(model: DialogueModel, params: Params, pieces: int) -> TrainState:
-    adam = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), jax.eval_shape(_ADAM.init, params))
+    adam = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), jax.eval_shape(_adam(model.config).init, params))
     return TrainState(params, adam, np.zeros((pieces, model.carried_size), np.float32))  # type: ignore[arg-type]
 
 
@@ -73,6 +62,10 @@ def compile_step(model: DialogueModel) -> Any:
     return across_all_devices(functools.partial(_train_step, model))
 
 
+def _adam(config: Config) -> optax.GradientTransformation:
+    return optax.scale_by_adam(b1=config.momentum, b2=0.999, eps=1e-8)
+
+
 def _train_step(
     model: DialogueModel, state: TrainState, given: StepInput, own: DeviceInput
 ) -> tuple[TrainState, StepResult]:
@@ -81,10 +74,11 @@ def _train_step(
     gradients, (totals, carried) = jax.grad(negative_elbo, has_aux=True)(
         state.params, model, given.turns, own.grids, state.carried, key, given.kl_weight
     )
-    gradients = lax.psum(gradients, DEVICES)
+    if jax.device_count() > 1:  # XLA would copy them even for one
+        gradients = lax.psum(gradients, DEVICES)
     norm = optax.tree.norm(gradients)
     clipped = optax.tree.scale(config.clip_norm / jnp.maximum(norm, config.clip_norm), gradients)
-    directions, adam = _ADAM.update(clipped, state.adam)
+    directions, adam = _adam(config).update(clipped, state.adam)
 
     def updated(weights: jax.Array, direction: jax.Array) -> jax.Array:
         decay = config.weight_decay * weights if weights.ndim > 1 else 0

@@ -63,9 +63,11 @@ class Stepper:
             TRAINING: {"adam": serialization.to_state_dict(state.adam), "carried": state.carried},
         }
 
-    def compile(self) -> int:
-        """Compile the step and return the bytes that it needs on each device, which never grow."""
-        started = time.perf_counter()
+    def compile(self, started: float) -> int:
+        """Compile the step and return the bytes that it needs on each device, which never grow.
+
+        The first step is charged with the time since `started`.
+        """
         usage = self._step.lower(self._state, *self._inputs(0)).compile().memory_analysis()
         self._unbilled_seconds = time.perf_counter() - started
         needed = usage.argument_size_in_bytes + usage.temp_size_in_bytes

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from vhred_jax.corpus.sources import located
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.corpus.vectors import with_vectors
-from vhred_jax.devices import hosts
+from vhred_jax.devices import heap, hosts
 from vhred_jax.devices.runtime import environment
 from vhred_jax.errors import UserError
 from vhred_jax.evaluation.sums import perplexity
@@ -23,12 +24,12 @@ from vhred_jax.model.dialogue import model_for
 from vhred_jax.runs.checkpoints import PARAMS, TRAINING, Checkpoint, Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder, RunRecord
 from vhred_jax.runs.trained import TrainedModel, check_fit
+from vhred_jax.training.first_weights import initial_params
 from vhred_jax.training.loop import Loop
 from vhred_jax.training.overview import describe_tokens
 from vhred_jax.training.progress import Progress
 from vhred_jax.training.recorder import Recorder
 from vhred_jax.training.signals import deferred_signals
-from vhred_jax.training.step import initial_params
 from vhred_jax.training.stepper import Stepper
 from vhred_jax.training.validation import Validator
 from vhred_jax.training.warm_start import open_donor, warm_start
@@ -42,6 +43,8 @@ def train(config: Config, data: Prepared, workdir: str | Path, pause_at: int | N
     folder = RunFolder(workdir)
     _check_hosts_agree(config, data.fingerprints())
     with contextlib.ExitStack() as held:
+        # JAX keeps every program, and some dozens of runs in one process would use up its memory mappings.
+        held.callback(jax.clear_caches)
         opening = _Opening(config, data, folder)
         start = hosts.from_primary(lambda: opening.open(held))
         progress = Progress.from_json(start["progress"])
@@ -53,6 +56,7 @@ def train(config: Config, data: Prepared, workdir: str | Path, pause_at: int | N
         model, corpora, seen = model_for(config, tokenizer.size), data.tokenized(tokenizer), data.seen("validation")
         describe(data)
         describe_tokens(config, tokenizer, corpora, seen)
+        began = time.perf_counter()  # first weights learn from the corpus, so their time counts as training
         arrays = start["arrays"] or hosts.from_primary(lambda: opening.initial_arrays(tokenizer, corpora["train"]))
         stepper = Stepper(model, corpora.pop("train"), arrays, progress)
         log.info(
@@ -62,7 +66,7 @@ def train(config: Config, data: Prepared, workdir: str | Path, pause_at: int | N
             jax.device_count(),
             jax.devices()[0].device_kind,
             f"{stepper.plan.estimated_steps:,}",
-            stepper.compile() / 1e9,
+            stepper.compile(began) / 1e9,
         )
         del start, arrays  # the devices have their own copy
 
@@ -70,6 +74,7 @@ def train(config: Config, data: Prepared, workdir: str | Path, pause_at: int | N
         hosts.from_primary(lambda: opening.create_if_new(tokenizer, stepper))
         recorder = held.enter_context(contextlib.closing(Recorder(folder, progress)))
         validator = Validator(model, corpora["validation"], seen) if len(seen) else None
+        held.enter_context(heap.holes_plugged())
         Loop(config, progress, stepper, validator, recorder, received_signal).run(pause_at)
     if progress.stop_reason:
         log.info("Finished the run in %s. %s", folder, _outcome(progress))
@@ -100,9 +105,9 @@ class _Opening:
 
     def initial_arrays(self, tokenizer: Tokenizer, corpus: TokenCorpus) -> dict[str, Any]:
         model = model_for(self.config, tokenizer.size)
-        counts = corpus.token_counts(model.vocabulary_size)
-        params = initial_params(model, counts)
+        params = initial_params(model, corpus)
         if self.config.vectors:
+            counts = corpus.token_counts(model.vocabulary_size)
             params["embedding"] = with_vectors(params["embedding"], self.config.vectors, tokenizer, counts)
         return {PARAMS: warm_start(params, self.config, self.donor) if self.donor else params}
 

@@ -12,7 +12,7 @@ from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.devices import hosts
 from vhred_jax.devices.parallel import replicated
 from vhred_jax.evaluation.likelihood import Scorer
-from vhred_jax.evaluation.sums import Sums, perplexity, sum_scores
+from vhred_jax.evaluation.sums import Sums, perplexity
 from vhred_jax.inference.network import Network
 from vhred_jax.model.dialogue import DialogueModel, Params
 from vhred_jax.objective.schedules import kl_weight
@@ -45,7 +45,9 @@ class Validator:
 
         replies = Sums()
         with contextlib.suppress(SignalledError):
-            replies, _ = sum_scores(self._scorer.score(replicated(params), self._corpus, 0, 1, on_tokens=check_signal))
+            replies = Sums.of_replies(
+                self._scorer.score(replicated(params), self._corpus, 0, 1, on_tokens=check_signal)
+            )
         shares: list[dict[str, Any]] = hosts.gather({"signal": received_signal(), "sums": vars(replies)})
         if signal_number := max(share["signal"] for share in shares):
             raise SignalledError(signal_number)

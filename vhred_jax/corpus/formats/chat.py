@@ -13,6 +13,7 @@ from vhred_jax.errors import UserError
 TURN_LISTS = ("turns", "messages", "conversations", "conversation", "dialogue", "dialog", "utterances", "log")
 _TEXTS = ("content", "value", "text", "utterance", "message", "parts")
 _ROLES = ("role", "from")  # not "speaker": in task-oriented corpora, the speaker SYSTEM is a party to the dialogue
+_TEXT_ONLY = frozenset({str})
 _EXAMPLE = '{"turns": ["hi", "hello"]}'
 
 
@@ -21,16 +22,24 @@ def record_of(value: Any, key: str, skipped: Skipped) -> Record:
     turns = _turn_list(value, key) if isinstance(value, dict) else value
     if not isinstance(turns, list):
         raise UserError("not a JSON object or list")
-    if set(map(type, turns)) - {str}:
+    fields = value if isinstance(value, dict) else {}
+    distractors, references = fields.get("distractors") or (), fields.get("references") or ()
+    if not _TEXT_ONLY.issuperset(map(type, turns)):
+        responses = [message.get("responses") if isinstance(message, dict) else None for message in turns]
         turns = merge_speakers(_messages(turns, skipped))
-    distractors = value.get("distractors") or () if isinstance(value, dict) else ()
+        references = references or (responses if any(responses) and len(responses) == len(turns) else ())
     try:
-        ("".join(turns) + "".join(distractors)).encode()
+        text = "".join(turns)
+        if distractors or references:
+            # TFDS holds each turn's references as lines of one string.
+            references = [each.splitlines() if isinstance(each, str) else each or [] for each in references]
+            text += "".join(distractors) + "".join(map("".join, references))
+        text.encode()
     except UnicodeEncodeError:
         raise UserError("the text holds half of a Unicode surrogate pair") from None
     except TypeError:
-        raise UserError('"distractors" is not a list of strings') from None
-    return Record(turns, distractors)
+        raise UserError('"distractors" is not a list of strings, or "references" not a list of such lists') from None
+    return Record(turns, distractors, "", references)
 
 
 def _turn_list(value: dict[str, Any], key: str) -> list[Any]:

@@ -1,0 +1,221 @@
+"""What the commands do, as functions. Heavy imports wait until the arguments have passed, so mistakes fail at once."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
+from vhred_jax.errors import UserError
+from vhred_jax.presets import make_config
+
+if TYPE_CHECKING:
+    from vhred_jax.corpus.prepared import Prepared
+    from vhred_jax.decoding.conversation import Conversation
+    from vhred_jax.decoding.generate import Generated
+    from vhred_jax.decoding.writer import Writer
+    from vhred_jax.evaluation.figures import Evaluation
+    from vhred_jax.evaluation.per_reply import Latents, ReplyScore
+    from vhred_jax.evaluation.score import Texts
+    from vhred_jax.reporting.table import Table
+    from vhred_jax.runs.folder import RunRecord
+    from vhred_jax.runs.selection import Selection
+
+PathLike = str | Path
+Turns = Sequence[str]
+
+
+class Run:
+    """A run folder, opened for use. Its files are read when first needed."""
+
+    def __init__(self, workdir: PathLike, checkpoint: str = "best") -> None:
+        from vhred_jax.runs.folder import RunFolder
+
+        if checkpoint not in ("best", "latest"):
+            raise UserError(f"--checkpoint={checkpoint} is not allowed: it must be one of best, latest.")
+        self.folder, self.checkpoint = RunFolder(workdir), checkpoint
+
+    @functools.cached_property
+    def record(self) -> RunRecord:
+        return self.folder.read_record()
+
+    @property
+    def config(self) -> Config:
+        return self.record.config
+
+    @functools.cached_property
+    def writer(self) -> Writer:
+        start_jax()
+        from vhred_jax.decoding.writer import Writer
+        from vhred_jax.runs.trained import load_trained
+
+        return Writer(load_trained(self.folder.path, self.checkpoint))
+
+    def reply(self, context: Turns, decoding: Decoding = Decoding()) -> str:
+        """The next turn after these."""
+        return next(self.generate([context], decoding)).replies[0]
+
+    def generate(self, contexts: Iterable[Turns], decoding: Decoding = Decoding()) -> Iterator[Generated]:
+        """The replies to each context, in order. `contexts` may be a stream of any length."""
+        writer = self.writer
+        from vhred_jax.decoding.generate import generate
+
+        return generate(writer, contexts, decoding)
+
+    def chat(self, decoding: Decoding = Decoding()) -> Conversation:
+        decoding.require_one_reply_to_a_context("a chat")
+        writer = self.writer
+        from vhred_jax.decoding.conversation import Conversation
+
+        return Conversation(writer, decoding)
+
+    def score(self, dialogues: Iterable[Turns], scoring: Scoring = Scoring()) -> list[list[ReplyScore]]:
+        """For each dialogue, the likelihood of every turn but its first."""
+        trained = self.writer.trained
+        from vhred_jax.evaluation.per_reply import reply_scores
+
+        return reply_scores(trained, dialogues, scoring)
+
+    def latents(self, dialogues: Iterable[Turns]) -> list[Latents]:
+        """For each dialogue, the prior and posterior of every turn but its first."""
+        trained = self.writer.trained
+        from vhred_jax.evaluation.per_reply import reply_latents
+
+        return reply_latents(trained, dialogues)
+
+    def select(self, data: PathLike = "", split: str = "", reading: Reading = Reading()) -> Selection:
+        """The dialogues to evaluate on. By default, the test split of the run's own data."""
+        from vhred_jax.runs.selection import dialogues_to_score
+
+        return dialogues_to_score(self.folder, str(data), split, reading)
+
+    def evaluate(
+        self, selection: Selection | None = None, scoring: Scoring = Scoring(), decoding: Decoding = Decoding()
+    ) -> Evaluation:
+        """Every figure of docs/evaluation.md, on what `select` gave."""
+        from vhred_jax.corpus.vectors import load_vectors
+        from vhred_jax.evaluation.reply_metrics import Yardsticks
+
+        decoding.require_one_reply_to_a_context("evaluation")
+        selection, yardsticks = selection or self.select(), None
+        if scoring.reply_metrics:
+            vectors = load_vectors(scoring.vectors) if scoring.vectors else None
+            yardsticks = Yardsticks.of(self.folder.read_lexicon(self.record), "the training text", vectors)
+        writer = self.writer
+        from vhred_jax.evaluation.evaluate import evaluate
+
+        return evaluate(writer, selection, scoring, decoding, yardsticks)
+
+
+def load(workdir: PathLike, checkpoint: str = "best") -> Run:
+    """Open a run folder, with its `best` or `latest` weights."""
+    run = Run(workdir, checkpoint)
+    run.folder.read_record()
+    return run
+
+
+def train(workdir: PathLike, preset: str = "default", cluster: Cluster = Cluster(), **settings: Any) -> Run:
+    """Train a model, or resume the same run. `settings` are fields of `Config`, on top of the preset."""
+    settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
+    config = make_config(preset, **settings)
+    data = _training_data(config)
+    donor = load(config.init_from).config if config.init_from else None
+    config = make_config(preset, data.summary["splits"]["train"]["words"], donor, **settings)
+    return _train(config, data, workdir, cluster)
+
+
+def resume(workdir: PathLike, data: PathLike = "", cluster: Cluster = Cluster()) -> Run:
+    """Resume a run with its stored settings. `data` says where its data is now, if that has moved."""
+    stored = load(workdir).config
+    config = dataclasses.replace(stored, data=str(data) or stored.data)
+    return _train(config, _training_data(config), workdir, cluster)
+
+
+def score_replies(
+    replies: Texts,
+    references: Texts,
+    dialogues: Sequence[int] | None = None,
+    vectors: PathLike = "",
+    data: PathLike = "",
+) -> Evaluation:
+    """The reply metrics of any system. Each context has one reply or a list, and one reference or a list.
+
+    `dialogues` says which dialogue each context is from, for the intervals. `vectors` names a GloVe or word2vec
+    file. `data` names the training corpus, which gives the word frequencies and, without `vectors`, the vectors.
+    """
+    from vhred_jax.evaluation.score import score_texts
+
+    return score_texts(replies, references, dialogues, str(vectors), str(data))
+
+
+def score_files(
+    replies: PathLike,
+    references: PathLike,
+    vectors: PathLike = "",
+    data: PathLike = "",
+    split: str = "",
+    reading: Reading = Reading(),
+) -> Evaluation:
+    """`score_replies` on files. `split` and `reading` are about references that are a corpus."""
+    from vhred_jax.evaluation.reply_files import read_pairs
+
+    return score_replies(*read_pairs(str(replies), str(references), split, reading), vectors, data)
+
+
+def compare(
+    runs: Sequence[Run],
+    selections: Sequence[Selection] | None = None,
+    scoring: Scoring = Scoring(),
+    decoding: Decoding = Decoding(),
+) -> Table:
+    """The runs' figures side by side, each with its paired test against the first run's."""
+    from vhred_jax.reporting.evaluations import tabulate
+
+    return tabulate(runs, selections or [run.select() for run in runs], scoring, decoding)
+
+
+def report(
+    runs: Sequence[Run],
+    out: PathLike | Sequence[PathLike],
+    selections: Sequence[Selection] | None = None,
+    scoring: Scoring = Scoring(),
+    decoding: Decoding = Decoding(),
+) -> None:
+    """Write a page (.html) or its table (.md, .tex, .csv) to each path of `out`."""
+    from vhred_jax.reporting.files import check_targets, write_report
+
+    paths = check_targets([out] if isinstance(out, str | Path) else out)
+    selections = selections or [run.select() for run in runs]
+    write_report(paths, compare(runs, selections, scoring, decoding), runs, selections[0], decoding)
+
+
+def start_jax(deterministic: bool = True, cluster: Cluster = Cluster()) -> None:
+    from vhred_jax.devices import hosts, runtime
+
+    runtime.configure_process(deterministic)
+    hosts.join(cluster)
+    runtime.warn_of_unused_gpu()
+
+
+def _training_data(config: Config) -> Prepared:
+    from vhred_jax.corpus.prepared import prepare
+
+    data = prepare(config.data, config)
+    data.require_replies("train")
+    return data
+
+
+def _train(config: Config, data: Prepared, workdir: PathLike, cluster: Cluster) -> Run:
+    start_jax(config.deterministic, cluster)
+    from vhred_jax.devices import hosts
+    from vhred_jax.training.train import train
+
+    if not hosts.is_primary():
+        logging.getLogger("vhred_jax").setLevel(logging.ERROR)
+    with hosts.leaving_together():
+        train(config, data, workdir)
+    return Run(workdir)

@@ -1,0 +1,47 @@
+"""A dialogue with the model. It keeps the context's state, so a reply costs the same however long the talk is."""
+
+import dataclasses
+
+import numpy as np
+
+from vhred_jax.config import Decoding
+from vhred_jax.corpus.records import Dialogue, checked_dialogue
+from vhred_jax.decoding.writer import FEW_REQUESTS, Writer
+from vhred_jax.errors import UserError
+
+
+class Conversation:
+    """The reply to message n (from 0) is what `generate` gives the same context in place n of its input.
+
+    `decoding` may be replaced at any time.
+    """
+
+    def __init__(self, writer: Writer, decoding: Decoding) -> None:
+        decoding.require_one_reply_to_a_context("a chat")
+        writer.check(decoding)
+        self.decoding, self._writer = decoding, writer
+        self.reset()
+
+    def reset(self) -> None:
+        self.turns: Dialogue = []
+        self._asked: np.ndarray | None = None  # the context up to the last message, without the reply to it
+        self._attempts = 0
+
+    def say(self, message: str) -> list[str]:
+        """Add a message, and get `decoding.samples` replies. The first of them joins the dialogue."""
+        unread = checked_dialogue([*self.turns[-1:], message])
+        self._asked, self._attempts = self._writer.read([unread], self._asked).final, 0
+        self.turns += [message, ""]
+        return self.again(self.decoding.samples)
+
+    def again(self, count: int = 1) -> list[str]:
+        """Other replies to the last message. The first of them replaces the one before."""
+        if self._asked is None:
+            raise UserError("There is no message to reply to yet.")
+        if not 1 <= count <= FEW_REQUESTS:
+            raise UserError(f"A chat gives 1 to {FEW_REQUESTS} replies at a time.")
+        place, decoding = np.array([len(self.turns) // 2 - 1]), dataclasses.replace(self.decoding, samples=count)
+        (replies,) = self._writer.replies(self._asked, place, decoding, first_sample=self._attempts)
+        self._attempts += count
+        self.turns[-1] = replies[0].turns[0]
+        return [reply.turns[0] for reply in replies]

@@ -1,0 +1,43 @@
+"""Tuning glibc's heap, from which XLA takes its workspace on a CPU anew for every step."""
+
+import contextlib
+import ctypes
+import platform
+from collections.abc import Iterator
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
+_HOLE_SIZES = (2**20, 2**18, 2**16, 2**14, 2**12, 2**10)
+_MOST_PLUGS = 200_000
+
+
+def keep_freed_memory() -> None:
+    """Saves faulting the workspace in again. Only the main arena keeps blocks that large."""
+    if _IS_GLIBC:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextlib.contextmanager
+def holes_plugged() -> Iterator[None]:
+    """Compiling leaves tens of thousands of holes, and searching them makes small models' steps a fifth slower."""
+    if not _IS_GLIBC:
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_size_t
+    libc.malloc_trim(0)
+    end = libc.sbrk(0)
+    plugs: list[int] = []
+    for size in _HOLE_SIZES:
+        while len(plugs) < _MOST_PLUGS:
+            plugs.append(libc.malloc(size))
+            if not 0 < plugs[-1] < end - size:
+                break
+    try:
+        yield
+    finally:
+        for plug in plugs:
+            libc.free(ctypes.c_void_p(plug))

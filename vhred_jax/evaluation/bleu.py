@@ -1,0 +1,84 @@
+"""Corpus BLEU by sacrebleu, and the precision and recall of sentence BLEU over several references and samples."""
+
+import collections
+import math
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from vhred_jax.corpus.lexicon import words_of
+from vhred_jax.evaluation.diversity import Words, ngrams
+from vhred_jax.evaluation.figures import Statistic, Tally
+
+_ORDERS = (1, 2, 3)
+_PARTED_CLITIC = re.compile(r"(?<=\w) (?:(n't)|(') ?(s|t|m|d|re|ve|ll))\b")
+
+
+def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list[str]]) -> tuple[Statistic, str]:
+    """With sacrebleu's defaults, from 0 to 100, and its signature. Each sample is a segment."""
+    from sacrebleu.metrics.bleu import BLEU
+
+    metric = BLEU(force=True)  # only silences its advice against tokenised text
+    segments = [
+        metric.corpus_score([reply], [[each] for each in given])
+        for own, given in zip(replies, references, strict=True)
+        for reply in own
+    ]
+    sizes, order = set(map(len, references)), metric.max_ngram_order
+    metric.num_refs = sizes.pop() if len(sizes) == 1 else -1  # "var" in the signature
+
+    def of_totals(*columns: np.ndarray) -> np.ndarray:
+        rows = np.rint(columns).astype(int).T.tolist()
+        return np.array(
+            [
+                metric.compute_bleu(row[:order], row[order:-2], row[-2], row[-1], metric.smooth_method).score
+                for row in rows
+            ]
+        )
+
+    columns = np.array([[*each.counts, *each.totals, each.sys_len, each.ref_len] for each in segments]).T
+    signature = str(metric.get_signature())
+    return by_reply.given(signature=signature).of(of_totals, *columns), signature
+
+
+def multi_reference_statistics(
+    by_context: Tally, replies: list[list[str]], references: list[list[str]]
+) -> dict[str, Statistic]:
+    precision, recall = np.zeros((2, len(replies)))
+    for context, (own, given) in enumerate(zip(replies, references, strict=True)):
+        counted = list(map(_Counted.of, given))
+        scores = [[_sentence_bleu(reply, each) for each in counted] for reply in map(_Counted.of, own)]
+        precision[context] = sum(map(max, scores)) / len(own)
+        recall[context] = sum(map(max, zip(*scores, strict=True))) / len(given)
+
+    def harmonic_mean(precision: np.ndarray, recall: np.ndarray, contexts: np.ndarray) -> np.ndarray:
+        return 2 * precision * recall / np.maximum(precision + recall, 1e-300) / contexts
+
+    return {
+        "multi_bleu_precision": by_context.mean(precision),
+        "multi_bleu_recall": by_context.mean(recall),
+        "multi_bleu_f1": by_context.of(harmonic_mean, precision, recall, 1.0),
+    }
+
+
+class _Counted(NamedTuple):
+    length: int
+    grams: list[collections.Counter[Words]]  # for each order
+
+    @classmethod
+    def of(cls, text: str) -> "_Counted":
+        """Corpora differ in case and in how they write `don't`, even between a turn and its other references."""
+        words = words_of(_PARTED_CLITIC.sub(r"\1\2\3", " ".join(text.lower().replace("\u2019", "'").split())))
+        return cls(len(words), [collections.Counter(ngrams(words, order)) for order in _ORDERS])
+
+
+def _sentence_bleu(reply: _Counted, reference: _Counted) -> float:
+    """Up to trigrams, with one added above and below the precisions of bigrams and trigrams."""
+    if not reply.length:
+        return 0.0
+    product = 1.0
+    for order, ours, theirs in zip(_ORDERS, reply.grams, reference.grams, strict=True):
+        matches = sum(min(ours[gram], theirs[gram]) for gram in ours.keys() & theirs.keys())
+        product *= (matches + (order > 1)) / (max(reply.length - order + 1, 0) + (order > 1))
+    return math.exp(min(0, 1 - reference.length / reply.length)) * product ** (1 / len(_ORDERS))
