@@ -1,8 +1,10 @@
 """Flags, help and bad input."""
 
+import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from tests.support import ROOT, chats, vhred, write_jsonl
@@ -97,6 +99,10 @@ def test_bad_flags(tmp_path, monkeypatch, line, phrase):
     monkeypatch.chdir(tmp_path)
     vhred(*line.split()).assert_refused(phrase)
     assert not list(tmp_path.iterdir())
+
+
+def test_settings_take_numpy_numbers():
+    assert json.dumps(make_config(seed=np.int64(3), dropout=np.float32(0.5)).seed) == "3"
 
 
 def test_a_vocabulary_too_small_for_subwords(tmp_path):

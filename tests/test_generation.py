@@ -78,6 +78,12 @@ def test_a_reply_depends_on_neither_the_posterior_nor_the_batch(monkeypatch, met
     assert [each.replies for each in generated(writer, contexts[:9], seed=1, **settings)] != expected[:9]
 
 
+def test_contexts_answered_one_at_a_time_get_their_own_noise():
+    model, params = random_model()
+    writer = writer_of(model, jax.tree.map(np.zeros_like, params))  # ignores its context
+    assert len({generated(writer, [[letter]], min_length=6)[0].replies[0] for letter in "abcdefghi"}) == 9
+
+
 def test_an_endless_input_streams(monkeypatch):
     monkeypatch.setattr("vhred_jax.decoding.generate._BLOCK_REPLIES", 10)
     places = itertools.count()

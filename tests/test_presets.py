@@ -75,6 +75,16 @@ def test_the_benchmark_has_the_baselines_parameters(size, parameters):
     assert ours + 3 * (2 * config.encoder_size + config.context_size + config.decoder_size) == parameters
 
 
+def test_the_default_sizes_itself_from_the_corpus_unless_told():
+    few, small, usual, large = (make_config("default", words) for words in (500, 25_000, 2_000_000, 10**8))
+    assert small.decoder_size < usual.decoder_size < large.decoder_size
+    assert small.dropout > usual.dropout > large.dropout
+    assert (few.steps, few.epochs, usual) == (300, 0, Config())
+    told = make_config("default", 25_000, large, steps=7, encoder_size=9, max_turn_tokens=1000)
+    assert (told.steps, told.epochs, told.encoder_size, told.decoder_size, told.dropout) == (7, 0, 9, 384, 0.3)
+    assert make_config("tiny", 10**8) == make_config("tiny")
+
+
 def test_counted_embeddings_put_tokens_with_like_neighbours_close():
     dialogues = [[f"a {x} b", f"c {y} d"] for x in "ef" for y in "gh"] * 5
     params = initial_params(model_for(small_config(initializer="counted"), 11), tokenized(dialogues))

@@ -78,7 +78,7 @@ def test_distinct_repetition_and_the_commonest_reply():
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_corpus_bleu_is_sacrebleus(count):
-    turns = [turn for dialogue in chats(60) for turn in dialogue]
+    turns = [turn.capitalize() for dialogue in chats(60) for turn in dialogue]
     replies, *references = (random.Random(seed).sample(turns, 100) for seed in range(count + 1))
     figures, metric = vhred_jax.score_replies(replies, list(zip(*references, strict=True))), sacrebleu.BLEU()
     assert figures["bleu"] == pytest.approx(metric.corpus_score(replies, references).score)
@@ -160,11 +160,23 @@ def test_files_that_do_not_pair_are_refused(tmp_path):
     score("a", "", "b").assert_refused("3 replies (counting 1 empty lines)", "2 references")
     score("", "").assert_refused("replies is empty")
     score('{"replies": ["a"]}', '{"replies": 3}').assert_refused("replies:2")
+    score("header", "a", "b", references=("a", "b", "")).assert_refused("3 replies", "2 references")
+    score('{"response": "a", "prediction": "b"}').assert_refused('both "response" and "prediction"')
+    score("b", references=["a __eou__ b __eou__"]).assert_refused("--format=markers or --format=text")
+    score("b", "d", references=['["a", "b"]', '["c", "d"]']).assert_refused("true:1", "--format=json")
     dialogue = ['{"turns": ["a", "b", "c"]}']
+    assert "last turn" in score("c", "", references=dialogue).err
+    score('{"context": ["x", "y"], "replies": ["d"]}', references=dialogue).assert_refused("another context")
     score("a", "b", "c", references=dialogue).assert_refused("needs 1 for", "or 2 for")
     score('{"context": ["a", "b", "c"], "replies": ["d"]}', references=dialogue).assert_refused(
         "--contexts=before_last"
     )
+
+
+def test_which_pairs_count_does_not_depend_on_the_system(tmp_path):
+    true = written(tmp_path / "true", "a", "", "b")
+    both = [vhred_jax.score_files(written(tmp_path / "replies", "a", middle, "c"), true) for middle in ("", "x")]
+    assert both[0].to_dict() == both[1].to_dict()
 
 
 def test_two_systems_are_tested_against_each_other(tmp_path):
@@ -195,4 +207,5 @@ def test_the_real_multi_reference_set(corpora, tmp_path):
     true = [turn["text"] for line in source.read_text().splitlines() for turn in json.loads(line)["dialogue"][1:]]
     figures = vhred_jax.score_files(written(tmp_path / "true", *true), source)
     assert (figures["dialogues"], figures["contexts"], round(figures["references_per_context"])) == (1000, 6740, 5)
-    assert figures["multi_bleu_precision"] > 0.95  # each true turn is among its references, written another way
+    # Each true turn is among its references, written another way.
+    assert min(figures["multi_bleu_precision"], figures["bleu"] / 100) > 0.95

@@ -94,14 +94,14 @@ class Run:
         return dialogues_to_score(self.folder, str(data), split, reading)
 
     def evaluate(
-        self, selection: Selection | None = None, scoring: Scoring = Scoring(), decoding: Decoding = Decoding()
+        self, selection: Selection | PathLike = "", scoring: Scoring = Scoring(), decoding: Decoding = Decoding()
     ) -> Evaluation:
-        """Every figure of docs/evaluation.md, on what `select` gave."""
+        """Every figure of docs/evaluation.md, on what `select` gave, or gives for this source."""
         from vhred_jax.corpus.vectors import load_vectors
         from vhred_jax.evaluation.reply_metrics import Yardsticks
 
         decoding.require_one_reply_to_a_context("evaluation")
-        selection, yardsticks = selection or self.select(), None
+        selection, yardsticks = self.select(selection) if isinstance(selection, str | Path) else selection, None
         if scoring.reply_metrics:
             vectors = load_vectors(scoring.vectors) if scoring.vectors else None
             yardsticks = Yardsticks.of(self.folder.read_lexicon(self.record), "the training text", vectors)
@@ -167,7 +167,7 @@ def score_files(
 
 
 def compare(
-    runs: Sequence[Run],
+    runs: Sequence[Run | PathLike],
     selections: Sequence[Selection] | None = None,
     scoring: Scoring = Scoring(),
     decoding: Decoding = Decoding(),
@@ -175,11 +175,11 @@ def compare(
     """The runs' figures side by side, each with its paired test against the first run's."""
     from vhred_jax.reporting.evaluations import tabulate
 
-    return tabulate(runs, selections or [run.select() for run in runs], scoring, decoding)
+    return tabulate(*_with_selections(runs, selections), scoring, decoding)
 
 
 def report(
-    runs: Sequence[Run],
+    runs: Sequence[Run | PathLike],
     out: PathLike | Sequence[PathLike],
     selections: Sequence[Selection] | None = None,
     scoring: Scoring = Scoring(),
@@ -189,8 +189,8 @@ def report(
     from vhred_jax.reporting.files import check_targets, write_report
 
     paths = check_targets([out] if isinstance(out, str | Path) else out)
-    selections = selections or [run.select() for run in runs]
-    write_report(paths, compare(runs, selections, scoring, decoding), runs, selections[0], decoding)
+    opened, selections = _with_selections(runs, selections)
+    write_report(paths, compare(opened, selections, scoring, decoding), opened, selections[0], decoding)
 
 
 def start_jax(deterministic: bool = True, cluster: Cluster = Cluster()) -> None:
@@ -199,6 +199,15 @@ def start_jax(deterministic: bool = True, cluster: Cluster = Cluster()) -> None:
     runtime.configure_process(deterministic)
     hosts.join(cluster)
     runtime.warn_of_unused_gpu()
+
+
+def _with_selections(
+    runs: Sequence[Run | PathLike], selections: Sequence[Selection] | None
+) -> tuple[list[Run], Sequence[Selection]]:
+    if isinstance(runs, str) or not runs:
+        raise UserError("Give a list of one or more runs.")
+    opened = [each if isinstance(each, Run) else load(each) for each in runs]
+    return opened, selections or [run.select() for run in opened]
 
 
 def _training_data(config: Config) -> Prepared:

@@ -1,4 +1,4 @@
-"""Every setting of training, evaluation and generation. The defaults are the `default` preset."""
+"""Every setting of training, evaluation and generation. The `default` preset adapts the defaults to a corpus."""
 
 import dataclasses
 from functools import partial
@@ -12,7 +12,7 @@ VECTORS_HELP = "A GloVe or word2vec file for the embedding metrics. By default, 
 SPLITS = ("train", "validation", "test")
 FORMAT_NAMES = ("json", "markers", "table", "ubuntu", "cornell", "parlai", "convokit", "text")
 SEED_LIMIT = 2**32
-DEFAULT_EPOCHS, DEFAULT_LEAST_STEPS = 2, 1000
+DEFAULT_EPOCHS = 2
 
 _HIERARCHICAL = ("vhred", "hred")
 _data = partial(setting, group="Data")
@@ -49,7 +49,7 @@ class Config(Reading):
 
     data: str = _data(BUILT_IN_CORPUS, SOURCE_HELP, defines_run=False)
     tokenizer: str = _data("subword", "How text becomes tokens.", choices=("subword", "word", "whitespace"))
-    vocabulary_size: int = _data(4000, "Most token types, with the unknown and end tokens.", at_least=3)
+    vocabulary_size: int = _data(8000, "Most token types, with the unknown and end tokens.", at_least=3)
     pad_vocabulary: bool = _data(False, "Keep the softmax at vocabulary_size where the corpus has fewer types.")
 
     model: str = _model("vhred", "hred has no latent; lm has no encoder or context.", choices=(*_HIERARCHICAL, "lm"))
@@ -94,8 +94,7 @@ class Config(Reading):
     steps: int = _training(0, "Length of the run in updates; 0 if unset.", at_least=0, below=2**31)
     epochs: float = _training(
         0.0,
-        f"Length of the run in passes over the data; 0 if unset. With neither: {DEFAULT_EPOCHS} epochs or "
-        f"{DEFAULT_LEAST_STEPS} steps, whichever is longer.",
+        f"Length of the run in passes over the data; 0 if unset. With neither, {DEFAULT_EPOCHS}.",
         at_least=0,
     )
     init_from: str = _training("", "Start from the best weights and the tokeniser of this run folder.")

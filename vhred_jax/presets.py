@@ -83,8 +83,19 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+# The default preset is `Config`'s defaults, changed by the number of words in the training split. Small corpora
+# need a small vocabulary above all: a token seen once or twice can only be memorised.
 _SIZED_LAYERS = ("vocabulary_size", "common_tokens", "embedding_size", "encoder_size", "context_size", "decoder_size")
-_DEFAULT_BY_WORDS: list[tuple[float, dict[str, Any]]] = [(math.inf, {})]
+_SMALL_LAYERS = dict(zip(_SIZED_LAYERS, (1500, 1000, 64, 32, 64, 128), strict=True))
+_LARGE_LAYERS = dict(zip(_SIZED_LAYERS, (16_000, 2000, 192, 96, 192, 384), strict=True))
+_DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
+    60_000: _SMALL_LAYERS | {"epochs": 8.0, "dropout": 0.3, "weight_decay": 0.3, "batch_tokens": 512},
+    500_000: {"vocabulary_size": 4000, "epochs": 5.0, "dropout": 0.15, "weight_decay": 0.3, "learning_rate": 6e-3},
+    1_500_000: {"epochs": 3.0, "dropout": 0.1, "weight_decay": 0.15, "learning_rate": 6e-3},
+    10_000_000: {},
+    math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "learning_rate": 5e-3, "batch_tokens": 4096},
+}
+_FEW_WORDS, _STEPS_ON_FEW_WORDS = 15_000, 300  # on fewer, eight epochs would end before learning begins
 
 
 def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -109,6 +120,15 @@ def make_config(
     if preset in ("ubuntu", "twitter"):
         settings = settings | _PAPER_BY_MODEL.get(overrides.get("model", Config.model), {})
     elif preset == "default" and corpus_words is not None:
-        settings = next(each for most, each in _DEFAULT_BY_WORDS if corpus_words <= most)
-        settings = settings | {name: getattr(donor, name) for name in _SIZED_LAYERS if donor}
+        settings = _sized(corpus_words, overrides.get("tokenizer", Config.tokenizer))
+        if overrides.get("max_turn_tokens", 0) > settings.get("batch_tokens", math.inf):
+            del settings["batch_tokens"]  # flags that are right together stay so on any corpus
+        settings |= {name: getattr(donor, name) for name in _SIZED_LAYERS if donor}
     return Config(**overridden(settings, overrides))
+
+
+def _sized(words: int, tokenizer: str) -> dict[str, Any]:
+    settings = dict(next(each for most, each in _DEFAULT_BY_MOST_WORDS.items() if words <= most))
+    if tokenizer != "subword":  # whatever whole words leave out is unknown
+        settings["vocabulary_size"] = 2 * settings.get("vocabulary_size", Config.vocabulary_size)
+    return overridden(settings, {"steps": _STEPS_ON_FEW_WORDS}) if words < _FEW_WORDS else settings

@@ -41,6 +41,8 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
+            if hasattr(value, "item") and getattr(value, "shape", None) == ():  # a NumPy scalar, from a sweep
+                object.__setattr__(self, field.name, value := value.item())
             if need := _unmet_requirement(value, field.default, field.metadata["declaration"]):
                 raise UserError(f"--{field.name}={value} is not allowed: it must be {need}.")
 

@@ -23,6 +23,8 @@ _CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029], " 
 
 def chat(conversation: "Conversation") -> int:
     """The exit status: 1 if a script's line was refused."""
+    if not sys.stdin:
+        raise UserError("Standard input is closed, so there is nothing to reply to.")
     is_typed, status = sys.stdin.isatty(), 0
     if is_typed:
         conversation.say("warm up")  # compiles now, so that the first message does not wait

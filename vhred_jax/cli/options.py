@@ -17,7 +17,12 @@ _SPLIT_CHOICES = (*SPLITS, "all")
 @dataclasses.dataclass(frozen=True)
 class TrainOptions(Settings):
     workdir: str = _run("runs/vhred", "The run folder. The same command on the same folder resumes.")
-    preset: str = _run("default", "The settings to start from. Other flags change them.", choices=tuple(PRESETS))
+    preset: str = _run(
+        "default",
+        "The settings to start from; other flags change them. `default` is the defaults below, with layers, length and "
+        "regularisation adapted to the size of the corpus.",
+        choices=tuple(PRESETS),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

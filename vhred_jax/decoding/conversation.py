@@ -6,7 +6,7 @@ import numpy as np
 
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Dialogue, checked_dialogue
-from vhred_jax.decoding.writer import FEW_REQUESTS, Writer
+from vhred_jax.decoding.writer import FEW_REQUESTS, Writer, identities_of
 from vhred_jax.errors import UserError
 
 
@@ -19,6 +19,7 @@ class Conversation:
     def __init__(self, writer: Writer, decoding: Decoding) -> None:
         decoding.require_one_reply_to_a_context("a chat")
         writer.check(decoding)
+        _check_count(decoding.samples)
         self.decoding, self._writer = decoding, writer
         self.reset()
 
@@ -38,10 +39,15 @@ class Conversation:
         """Other replies to the last message. The first of them replaces the one before."""
         if self._asked is None:
             raise UserError("There is no message to reply to yet.")
-        if not 1 <= count <= FEW_REQUESTS:
-            raise UserError(f"A chat gives 1 to {FEW_REQUESTS} replies at a time.")
-        place, decoding = np.array([len(self.turns) // 2 - 1]), dataclasses.replace(self.decoding, samples=count)
-        (replies,) = self._writer.replies(self._asked, place, decoding, first_sample=self._attempts)
+        _check_count(count)
+        identity = identities_of(self.turns[-2:-1], len(self.turns) // 2 - 1)
+        decoding = dataclasses.replace(self.decoding, samples=count)
+        (replies,) = self._writer.replies(self._asked, identity, decoding, first_sample=self._attempts)
         self._attempts += count
         self.turns[-1] = replies[0].turns[0]
         return [reply.turns[0] for reply in replies]
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= FEW_REQUESTS:
+        raise UserError(f"A chat gives 1 to {FEW_REQUESTS} replies at a time.")

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Dialogue, checked_dialogue, json_line
-from vhred_jax.decoding.writer import Writer
+from vhred_jax.decoding.writer import Writer, identities_of
 from vhred_jax.errors import UserError
 
 _BLOCK_REPLIES, _BLOCK_TURNS, _BLOCK_CHARACTERS = 8192, 32_768, 2**23
@@ -40,12 +38,13 @@ def generate(writer: Writer, dialogues: Iterable[Sequence[str]], decoding: Decod
     writer.check(decoding)
     done = 0
     for block in _blocks(dialogues, max(1, _BLOCK_REPLIES // decoding.samples)):
-        places = done + np.arange(len(block))
-        parted = [_parted(writer, each, place, decoding) for each, place in zip(block, places.tolist(), strict=True)]
+        parted = [_parted(writer, each, place, decoding) for place, each in enumerate(block, done)]
         contexts, given = map(list, zip(*parted, strict=True))
-        states = writer.read(contexts).final
+        states, identities = writer.read(contexts).final, identities_of(("".join(each[-1:]) for each in contexts), done)
         posteriors = tuple(writer.posterior(states, list(replies)) for replies in zip(*given, strict=True))
-        for (context, own), replies in zip(parted, writer.replies(states, places, decoding, posteriors), strict=True):
+        for (context, own), replies in zip(
+            parted, writer.replies(states, identities, decoding, posteriors), strict=True
+        ):
             yield Generated(context, own, [each.turns for each in replies], [each.nats for each in replies])
         done += len(block)
 

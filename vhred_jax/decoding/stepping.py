@@ -17,7 +17,7 @@ class Requests(NamedTuple):
 
     context: Any  # [rows, carried]
     latent: Gaussian | None  # to draw z from
-    identity: Any  # [rows, 3] the context's place in the input, the sample and the turn; with the seed, all noise
+    identity: Any  # [rows, 4] the context's identity, the sample and the turn; with the seed, all noise
 
 
 class Job(NamedTuple):

@@ -1,7 +1,8 @@
 """Contexts as states in, replies as text out: the host's side of decoding."""
 
 import dataclasses
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -81,7 +82,7 @@ class Writer:
     def replies(
         self,
         context: np.ndarray,
-        places: np.ndarray,
+        identities: np.ndarray,
         decoding: Decoding,
         posteriors: tuple[Gaussian, ...] = (),
         first_sample: int = 0,
@@ -95,7 +96,7 @@ class Writer:
             row, sample = np.divmod(np.arange(start, min(start + batch, total)), decoding.samples)
             given = jax.tree.map(lambda each, row=row: each[row], posteriors)
             latent = _given_latent(given, sample, decoding) if given else None
-            identity = np.stack([places[row], first_sample + sample, np.zeros_like(row)], axis=1).astype(np.uint32)
+            identity = np.c_[identities[row], first_sample + sample, np.zeros_like(row)].astype(np.uint32)
             turns = list(self._continued(Requests(context[row], latent, identity), decoding, layout))
             texts, nats = zip(*turns, strict=True)
             totals = np.sum(nats, axis=0).tolist() if decoding.method == "beam" else [None] * len(row)
@@ -108,7 +109,7 @@ class Writer:
         for turn in range(decoding.turns):
             if turn:
                 context = self.read([[text] for text in texts], requests.context).final
-                requests = Requests(context, None, requests.identity + np.array([0, 0, 1], np.uint32))
+                requests = Requests(context, None, requests.identity + np.array([0, 0, 0, 1], np.uint32))
             if requests.latent is None and self._network.config.has_latent:
                 requests = requests._replace(latent=self._prior(requests.context, decoding))
             tokens, nats = self._write(requests, decoding, layout)
@@ -135,6 +136,15 @@ class Writer:
         program = self._network.compiled(_search, way, layout, self.trained.tokenizer.size)
         row, device = np.divmod(np.arange(count), devices)
         return jax.tree.map(lambda each: each[device, row], jax.device_get(program(self._params, job)))
+
+
+def identities_of(last_turns: Iterable[str], first_place: int) -> np.ndarray:
+    """[contexts, 2] what a context's noise is drawn from: its place in the input, and a hash of its last turn.
+
+    With the place alone, contexts that are answered one call at a time would all get the same noise.
+    """
+    hashes = [zlib.crc32(" ".join(turn.split()).encode()) for turn in last_turns]
+    return np.c_[first_place + np.arange(len(hashes)), hashes]
 
 
 def _search(model: DialogueModel, job: Job, decoding: Decoding, layout: _Layout, known_tokens: int) -> Written:

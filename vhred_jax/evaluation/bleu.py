@@ -12,14 +12,22 @@ from vhred_jax.evaluation.diversity import Words, ngrams
 from vhred_jax.evaluation.figures import Statistic, Tally
 
 _ORDERS = (1, 2, 3)
+_STRAY_CAPITALS = 0.05
 _PARTED_CLITIC = re.compile(r"(?<=\w) (?:(n't)|(') ?(s|t|m|d|re|ve|ll))\b")
 
 
 def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list[str]]) -> tuple[Statistic, str]:
-    """With sacrebleu's defaults, from 0 to 100, and its signature. Each sample is a segment."""
+    """With sacrebleu's defaults, from 0 to 100, and its signature. Each sample is a segment.
+
+    Several references with hardly a capital among them were normalised by their makers, so the replies are too.
+    """
     from sacrebleu.metrics.bleu import BLEU
 
-    metric = BLEU(force=True)  # only silences its advice against tokenised text
+    has_capital = [text != text.lower() for each in references for text in each]
+    is_normalised = len(has_capital) > len(references) and sum(has_capital) < _STRAY_CAPITALS * len(has_capital)
+    if is_normalised:
+        replies, references = ([list(map(_normalised, each)) for each in side] for side in (replies, references))
+    metric = BLEU(lowercase=is_normalised, force=True)  # `force` only silences its advice against tokenised text
     segments = [
         metric.corpus_score([reply], [[each] for each in given])
         for own, given in zip(replies, references, strict=True)
@@ -38,7 +46,7 @@ def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list
         )
 
     columns = np.array([[*each.counts, *each.totals, each.sys_len, each.ref_len] for each in segments]).T
-    signature = str(metric.get_signature())
+    signature = str(metric.get_signature()) + "|clitics:joined" * is_normalised
     return by_reply.given(signature=signature).of(of_totals, *columns), signature
 
 
@@ -68,9 +76,13 @@ class _Counted(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "_Counted":
-        """Corpora differ in case and in how they write `don't`, even between a turn and its other references."""
-        words = words_of(_PARTED_CLITIC.sub(r"\1\2\3", " ".join(text.lower().replace("\u2019", "'").split())))
+        words = words_of(_normalised(text))
         return cls(len(words), [collections.Counter(ngrams(words, order)) for order in _ORDERS])
+
+
+def _normalised(text: str) -> str:
+    """Corpora differ in case and in how they write `don't`, even between a turn and its other references."""
+    return _PARTED_CLITIC.sub(r"\1\2\3", " ".join(text.lower().replace("\u2019", "'").split()))
 
 
 def _sentence_bleu(reply: _Counted, reference: _Counted) -> float:

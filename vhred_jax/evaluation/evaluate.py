@@ -13,7 +13,7 @@ from vhred_jax.config import Decoding, Scoring
 from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.tokenizers import UNKNOWN
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
-from vhred_jax.decoding.writer import Writer
+from vhred_jax.decoding.writer import Writer, identities_of
 from vhred_jax.evaluation import model_metrics
 from vhred_jax.evaluation.figures import Evaluation, Statistic, Tally, estimate, fingerprint
 from vhred_jax.evaluation.likelihood import Answers, TurnScores
@@ -119,10 +119,12 @@ class _Pass:
                 self.scores.append(self._score(block, answers.chosen(self.scored_in(block)), samples, gain_samples))
                 replies = answers.chosen(block.replies(self._scoring.last_turn_only))
                 self.shuffled.append(self._score(block, self._with_other_contexts(replies), 1).first_bound)
-                self._rank(records[done : (done := done + len(block))], answers.chosen(block.dialogue_bounds[1:] - 1))
+                own = records[done : (done := done + len(block))]
+                self._rank(own, answers.chosen(block.dialogue_bounds[1:] - 1))
                 if self._decoding:
-                    places = len(self.replies) + np.arange(len(replies.turns))
-                    written = self._writer.replies(replies.context, places, self._decoding)
+                    texts = [turn for record in own for turn in record.turns]
+                    identities = identities_of((texts[turn - 1] for turn in replies.turns), len(self.replies))
+                    written = self._writer.replies(replies.context, identities, self._decoding)
                     self.replies += [[reply.turns[0] for reply in each] for each in written]
 
     def _score(self, corpus: TokenCorpus, answers: Answers, samples: int, gain_samples: int = 0) -> TurnScores:

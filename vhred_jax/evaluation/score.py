@@ -23,7 +23,10 @@ def score_texts(
     ours, theirs = _as_lists(replies), _as_lists(references)
     groups = range(len(ours)) if dialogues is None else dialogues
     if not (0 < len(ours) == len(theirs) == len(groups) and all(ours) and all(theirs)):
-        raise UserError(f"Each context needs replies and references: there are {len(ours)} and {len(theirs)}.")
+        raise UserError(
+            "Each context needs at least one reply, at least one reference and its dialogue, but these lists have "
+            f"{len(ours)}, {len(theirs)} and {len(groups)} entries, or an empty one."
+        )
     from_file = load_vectors(vectors) if vectors else None
     if data:
         prepared = prepare(data, Reading())

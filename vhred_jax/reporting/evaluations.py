@@ -12,7 +12,6 @@ import numpy as np
 from vhred_jax import __version__
 from vhred_jax.config import Decoding, Scoring
 from vhred_jax.corpus.cache import cached
-from vhred_jax.errors import UserError
 from vhred_jax.evaluation.figures import Evaluation, Figure, fingerprint
 from vhred_jax.reporting.table import Table
 from vhred_jax.runs.selection import Selection
@@ -26,8 +25,6 @@ _STORED = "evaluation.json"
 
 
 def tabulate(runs: Sequence["Run"], selections: Sequence[Selection], scoring: Scoring, decoding: Decoding) -> Table:
-    if not runs:
-        raise UserError("Name at least one run.")
     evaluations = [_evaluated(*each, scoring, decoding) for each in zip(runs, selections, strict=True)]
     return Table(_short_names([run.folder.path.absolute() for run in runs]), evaluations)
 

@@ -65,9 +65,8 @@ def _examples(runs: Sequence["Run"], selection: Selection, decoding: Decoding) -
     records = selection.records
     places = np.linspace(0, len(records) - 1, min(len(records), _EXAMPLES)).astype(int).tolist()
     dialogues = [records[place].turns[: 2 + number % _LAST_EXAMPLE_TURN] for number, place in enumerate(places)]
-    greedy = dataclasses.replace(
-        decoding, method="greedy", temperature=1.0, top_k=0, top_p=1.0, beam_width=Decoding.beam_width
-    )
+    shared = ("min_length", "max_length", "no_repeat_ngram", "allow_unknown", "seed")
+    greedy = Decoding("greedy", **{name: getattr(decoding, name) for name in shared})
 
     def replies_of(run: "Run") -> list[list[str]]:
         several = dataclasses.replace(greedy, samples=_REPLIES_PER_EXAMPLE if run.config.has_latent else 1)

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 _CURVES = {
     "loss": ("Training loss", "nats per token"),
-    "validation_perplexity_bound": ("Validation perplexity bound", "per token of each run's tokeniser"),
+    "validation_perplexity_bound": ("Validation perplexity bound", "per token"),
     "validation_kl_nats_per_reply": ("Validation KL", "nats per reply"),
 }
 _MOST_POINTS = 500
@@ -42,7 +42,7 @@ def learning_curves(metrics: Sequence[list[dict[str, Any]]]) -> list[Chart]:
                 means = [part.mean(axis=0) for part in np.array_split(points, min(len(points), _MOST_POINTS))]
                 axes.plot(*np.transpose(means), color=colour, marker="." if len(points) < 40 else "")
         if "kl" in name:
-            axes.set_ylim(bottom=0)
+            _start_at_zero(axes)
         charts += _chart(title, axes)
     return charts
 
@@ -52,7 +52,7 @@ def kl_by_dimension(kls: Sequence[list[float]]) -> list[Chart]:
     for each, colour in zip(kls, colours(len(kls)), strict=True):
         if each:
             axes.plot(range(1, len(each) + 1), sorted(each, reverse=True), color=colour, marker=".")
-    axes.set_ylim(bottom=0)
+    _start_at_zero(axes)
     return _chart("KL per dimension", axes)
 
 
@@ -63,6 +63,10 @@ def _axes(horizontal: str, vertical: str) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     return axes
+
+
+def _start_at_zero(axes: Axes) -> None:
+    axes.set_ylim(0, max(1.1 * axes.dataLim.ymax, 0.01))
 
 
 def _chart(title: str, axes: Axes) -> list[Chart]:

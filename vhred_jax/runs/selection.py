@@ -72,11 +72,14 @@ def records_to_answer(source: str, split: str, reading: Reading) -> Iterator[Rec
 
 def contexts_of(records: Iterable[Record], which: str) -> Iterator[Dialogue]:
     """Each dialogue `whole`; or what comes before its last turn; or what comes before each turn but its first."""
+    skipped = Skipped()
     for turns in (record.turns for record in records):
         if which == "whole":
             yield turns
         else:
+            skipped["dialogues of fewer than two turns"] += len(turns) < 2
             yield from (turns[:stop] for stop in range(1, len(turns))[-1 if which == "before_last" else 0 :])
+    describe_skipped(skipped)
 
 
 def _split_of(prepared: Prepared, split: str) -> Iterable[Record]:

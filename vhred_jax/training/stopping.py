@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from vhred_jax.batching.planner import Planner
-from vhred_jax.config import DEFAULT_EPOCHS, DEFAULT_LEAST_STEPS, Config
+from vhred_jax.config import DEFAULT_EPOCHS, Config
 
 _SHORTEST_INTERVAL, _USUAL_INTERVAL, _MOST_PER_EPOCH = 20, 500, 4
 
@@ -13,9 +13,7 @@ class Plan:
     """A run's length. Epochs are counted in tokens, since the number of steps in one depends on its shuffle."""
 
     def __init__(self, config: Config, planner: Planner) -> None:
-        is_unset = not (config.steps or config.epochs)
-        self._steps = DEFAULT_LEAST_STEPS if is_unset else config.steps
-        epochs = DEFAULT_EPOCHS if is_unset else config.epochs
+        self._steps, epochs = config.steps, config.epochs or DEFAULT_EPOCHS * (not config.steps)
         self._tokens = epochs * planner.epoch_tokens
         self.estimated_steps = max(self._steps, math.ceil(epochs * planner.epoch_steps))
         self.validate_every = config.validate_every or max(
@@ -24,7 +22,7 @@ class Plan:
 
     def share_done(self, steps: int, decoded_tokens: int) -> float:
         """From 0 to 1, where the run ends."""
-        return min(1.0, *(done / due for done, due in ((steps, self._steps), (decoded_tokens, self._tokens)) if due))
+        return min(1.0, steps / self._steps if self._steps else decoded_tokens / self._tokens)
 
 
 @dataclasses.dataclass
