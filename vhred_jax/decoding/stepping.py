@@ -43,8 +43,10 @@ class Stepping:
         self.keys = noise.fold(noise.root_key(job.seed), *requests.identity.T)
         z = requests.latent and requests.latent.sample(noise.latent_noise(self.keys, model.config.latent_size))
         self.initial, self._steering = model.begin_turn(requests.context, z)  # type: ignore[arg-type]
-        self._model, self._params, self._output = model.clone(), dict(model.variables["params"]), model.output_layer
-        self._ids = jnp.arange(model.vocabulary_size)
+        self._model, self._params = model.clone(), dict(model.variables["params"])
+        # Whole groups from the start: padding the logits at every step would take a quarter of the time.
+        spare = -model.vocabulary_size % _group_width(model.vocabulary_size)
+        self._output, self._ids = model.output_layer.padded(spare), jnp.arange(model.vocabulary_size + spare)
         self._never = (self._ids >= known_tokens) | ((self._ids == UNKNOWN) & (not decoding.allow_unknown))
 
     def blank(self, *shape: int) -> jax.Array:
@@ -78,5 +80,9 @@ class Stepping:
 def in_groups(values: jax.Array, fill: float) -> jax.Array:
     """[rows, tokens] -> [rows, groups, width]. Choosing a group first leaves only short rows to search."""
     rows, size = values.shape
-    width = 2 ** (size.bit_length() // 2)
+    width = _group_width(size)
     return jnp.pad(values, ((0, 0), (0, -size % width)), constant_values=fill).reshape(rows, -1, width)
+
+
+def _group_width(size: int) -> int:
+    return 2 ** (size.bit_length() // 2)

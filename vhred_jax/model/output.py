@@ -25,6 +25,12 @@ class OutputLayer:
     first: Softmax  # all tokens; or the common ones, then the class of the rare
     rare: Softmax | None = None
 
+    def padded(self, tokens: int) -> "OutputLayer":
+        """With this many more tokens at the end, of probability zero."""
+        table, bias = self.rare or self.first
+        last = Softmax(jnp.pad(table, ((0, tokens), (0, 0))), jnp.pad(bias, (0, tokens), constant_values=-jnp.inf))
+        return dataclasses.replace(self, rare=last) if self.rare else dataclasses.replace(self, first=last)
+
     def logits(self, features: jax.Array) -> jax.Array:
         """[rows, vocabulary] log-probabilities, up to a constant in each row."""
         first = softmax.logits_of(self.precision, self.first, features)
