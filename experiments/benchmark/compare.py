@@ -30,14 +30,13 @@ class Timing(NamedTuple):
     tokens_per_second: float
     tokens: float
     peak_gb: float
-    perplexity: float | None = None
 
 
 def timed(*arguments: object) -> Timing:
     """Of a program that prints its own timing."""
     printed, _, peak_gb = run(*arguments)
     figures = json.loads(printed)
-    return Timing(figures["tokens_per_second"], figures["tokens"], peak_gb, figures.get("perplexity"))
+    return Timing(figures["tokens_per_second"], figures["tokens"], peak_gb)
 
 
 def train(args: argparse.Namespace, workdir: str, flagfile: Path, *flags: str) -> tuple[list[dict[str, Any]], Any]:
@@ -99,7 +98,7 @@ def compare_cells(args: argparse.Namespace) -> None:
 
 
 def compare_decoding(args: argparse.Namespace) -> None:
-    print_head("At `base`", "Baseline, tokens/s", "Ours, tokens/s", "Ratio", "Tokens timed", "Perplexity")
+    print_head("At `base`", "Baseline, tokens/s", "Ours, tokens/s", "Ratio", "Tokens timed")
     for workdir in scratches(1):
         train(args, workdir, HERE / "base.flags", "--steps=150", "--learning_rate=3e-3")
         run(HERE / "inference.py", "export", args.corpus, workdir)
@@ -108,7 +107,7 @@ def compare_decoding(args: argparse.Namespace) -> None:
             theirs = (BASELINE, job, args.corpus, length, f"--weights={workdir}", f"--device={args.device}")
             ours = (HERE / "inference.py", job, args.corpus, workdir, length)
             rounds = [(timed(*theirs), timed(*ours)) for _ in range(args.rounds)]
-            print_both(job, rounds, " / ".join(f"{each.perplexity:.1f}" for each in rounds[0] if each.perplexity))
+            print_both(job, rounds)
 
 
 def compare_race(args: argparse.Namespace) -> None:

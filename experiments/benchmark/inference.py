@@ -23,7 +23,10 @@ BATCH, MAX_REPLY, IMPORTANCE_SAMPLES, FIRST_WORD = 32, 30, 10, 4
 
 
 def export(run: vhred_jax.Run) -> None:
-    """Write the run's model as the baseline's, so that both sides write replies of the same lengths."""
+    """Write the run's model as the baseline's, so that both sides write replies of the same lengths.
+
+    The two models differ only in that the baseline's backward encoder reads the end token first.
+    """
     trained, weights = run.writer.trained, {}
     params, size = trained.params, len(trained.params["output_bias"])
 

@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 BASELINE = HERE.parent / "baseline/torch_vhred.py"
 VHRED = ("-m", "vhred_jax")
 # What `vhred` asks of glibc for itself. It speeds up the baseline as well.
-ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
 
 
 class Finished(NamedTuple):

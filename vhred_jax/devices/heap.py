@@ -8,6 +8,7 @@ from collections.abc import Iterator
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
 _HOLE_SIZES = (2**20, 2**18, 2**16, 2**14, 2**12, 2**10)
+_SMALL_STEP = 2**27
 _MOST_PLUGS = 200_000
 
 
@@ -17,18 +18,27 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_TRIM_THRESHOLD, -1)  # never
+
+
+def release_freed_memory() -> None:
+    """After work that leaves large holes, which the steps would not use again."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager
-def holes_plugged() -> Iterator[None]:
-    """Compiling leaves tens of thousands of holes, and searching them makes small models' steps a fifth slower."""
-    if not _IS_GLIBC:
+def settled_for_steps(step_bytes: int) -> Iterator[None]:
+    """Compiling leaves tens of thousands of holes, and searching them slows small steps by a fifth. This plugs them.
+
+    Large steps keep the holes, or small blocks would cut up their workspace and the heap would grow.
+    """
+    release_freed_memory()
+    if not _IS_GLIBC or step_bytes > _SMALL_STEP:
         yield
         return
     libc = ctypes.CDLL(None)
     libc.malloc.restype = libc.sbrk.restype = ctypes.c_size_t
-    libc.malloc_trim(0)
     end = libc.sbrk(0)
     plugs: list[int] = []
     for size in _HOLE_SIZES:

@@ -3,7 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from vhred_jax.devices import hosts
+from vhred_jax.devices import heap, hosts
 from vhred_jax.runs.checkpoints import Checkpoint, Checkpoints
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.logs import Logs
@@ -39,6 +39,7 @@ class Recorder:
             return
         self.wait()
         self._logs.sync()
+        heap.release_freed_memory()
         checkpoint = Checkpoint(progress.step, stepper.arrays(), progress.to_json())
         keep = self._needed_steps() | self._fallback
         if progress.step == self._saved[0]:
@@ -50,6 +51,7 @@ class Recorder:
         saving, self._saving = self._saving, None
         if saving:
             saving.result()
+            heap.release_freed_memory()
 
     def close(self) -> None:
         try:

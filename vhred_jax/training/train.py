@@ -59,6 +59,7 @@ def train(config: Config, data: Prepared, workdir: str | Path, pause_at: int | N
         began = time.perf_counter()  # first weights learn from the corpus, so their time counts as training
         arrays = start["arrays"] or hosts.from_primary(lambda: opening.initial_arrays(tokenizer, corpora["train"]))
         stepper = Stepper(model, corpora.pop("train"), arrays, progress)
+        step_bytes = stepper.compile(began)
         log.info(
             "Training %s (%s parameters) on %d x %s for about %s steps. A step needs %.2f GB.",
             config.model,
@@ -66,15 +67,16 @@ def train(config: Config, data: Prepared, workdir: str | Path, pause_at: int | N
             jax.device_count(),
             jax.devices()[0].device_kind,
             f"{stepper.plan.estimated_steps:,}",
-            stepper.compile(began) / 1e9,
+            step_bytes / 1e9,
         )
         del start, arrays  # the devices have their own copy
+        heap.release_freed_memory()
 
         received_signal = held.enter_context(deferred_signals())
         hosts.from_primary(lambda: opening.create_if_new(tokenizer, stepper))
         recorder = held.enter_context(contextlib.closing(Recorder(folder, progress)))
         validator = Validator(model, corpora["validation"], seen) if len(seen) else None
-        held.enter_context(heap.holes_plugged())
+        held.enter_context(heap.settled_for_steps(step_bytes))
         Loop(config, progress, stepper, validator, recorder, received_signal).run(pause_at)
     if progress.stop_reason:
         log.info("Finished the run in %s. %s", folder, _outcome(progress))
