@@ -7,6 +7,8 @@ from tests import support
 
 # Tests compare bits and count devices, so they run on one CPU device whatever the machine has.
 os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+# Their models are so small that optimising a program takes longer than it saves.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
 
 @pytest.fixture(scope="session", autouse=True)

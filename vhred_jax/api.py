@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -194,6 +195,8 @@ def report(
 
 
 def start_jax(deterministic: bool = True, cluster: Cluster = Cluster()) -> None:
+    # On some Intel CPUs XLA logs a false error for every program that it loads from the cache. Real ones are raised.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     from vhred_jax.devices import hosts, runtime
 
     runtime.configure_process(deterministic)

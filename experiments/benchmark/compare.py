@@ -8,7 +8,7 @@ half of it the baseline's race.
 
 import argparse
 import json
-import math
+import os
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def timed(*arguments: object) -> Timing:
 def train(args: argparse.Namespace, workdir: str, flagfile: Path, *flags: str) -> tuple[list[dict[str, Any]], Any]:
     """A whole `vhred train` from a cold cache: its metrics.jsonl, and how the process went."""
     flags = (f"--data={args.corpus}", f"--workdir={workdir}", f"--flagfile={flagfile}", *flags)
-    finished = run(*VHRED, "train", *flags, VHRED_CACHE=f"{workdir}/cache", JAX_PLATFORMS=args.device)
+    finished = run(*VHRED, "train", *flags, VHRED_CACHE=f"{workdir}/cache")
     return list(map(json.loads, Path(workdir, "metrics.jsonl").read_text().splitlines())), finished
 
 
@@ -83,17 +83,12 @@ def compare_training(args: argparse.Namespace) -> None:
 
 def compare_cells(args: argparse.Namespace) -> None:
     """How much of its own arithmetic each decoder gets done in a second."""
-    import vhred_jax
-    from vhred_jax.model.dialogue import model_for
-
     print_head("Decoder at `base`", "Tokens/s", "MFLOP a token", "GFLOP/s")
     for name, flags in CELLS.items():
         speeds = []
         for workdir in scratches(args.rounds):
             speeds.append(training_speed(args, workdir, "base", *flags).tokens_per_second)
-            shapes = model_for(vhred_jax.load(workdir).config, 0).parameter_shapes()
-        by_token = (shape for part, shape in shapes.items() if part.startswith(("encoder", "decoder/rnn", "output_t")))
-        flops = 6 * sum(math.prod(shape) for shape in by_token if len(shape) == 2)
+            flops = float(run(HERE / "inference.py", "flops", args.corpus, workdir).printed)
         print_row(name, spread(speeds), f"{flops / 1e6:.1f}", f"{flops * statistics.median(speeds) / 1e9:.0f}")
 
 
@@ -143,6 +138,7 @@ def main() -> None:
     if unknown := {*args.parts.split(",")} - PARTS.keys() | {*args.sizes.split(",")} - STEPS.keys():
         parser.error(f"there is no part or size {unknown.pop()!r}")
     args.length = 1 if args.device == "cpu" else 8  # a GPU needs more steps for a steady figure
+    os.environ["JAX_PLATFORMS"] = args.device
     for part in args.parts.split(","):
         PARTS[part](args)
 

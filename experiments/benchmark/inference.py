@@ -1,6 +1,6 @@
-"""Our side of the decoding benchmark, and the export of a run's weights to the baseline. `compare.py` calls it.
+"""Our side of the decoding benchmark, and what else `compare.py` needs from a run's weights.
 
-Usage: python experiments/benchmark/inference.py {sample,beam,score,export} CORPUS_DIR WORKDIR [--steps=10]
+Usage: python experiments/benchmark/inference.py {sample,beam,score,export,flops} CORPUS_DIR WORKDIR [--steps=10]
 
 The work is the baseline's: a reply to every context of `steps` batches of 32 training dialogues, or their scores.
 """
@@ -62,6 +62,13 @@ def export(run: vhred_jax.Run) -> None:
     (run.folder.path / "words.json").write_text(json.dumps(words[: size - FIRST_WORD]))
 
 
+def training_flops(run: vhred_jax.Run) -> int:
+    """For one token: a product forwards and two backwards with each matrix that every token passes."""
+    by_token = ("encoder", "decoder/rnn", "output_table")
+    shapes = run.writer.trained.model.parameter_shapes().items()
+    return 6 * sum(math.prod(shape) for name, shape in shapes if name.startswith(by_token) and len(shape) == 2)
+
+
 def work(run: vhred_jax.Run, job: str, dialogues: list[list[str]]) -> dict[str, float]:
     if job == "score":
         scores = [each for own in run.score(dialogues, vhred_jax.Scoring(IMPORTANCE_SAMPLES)) for each in own]
@@ -77,7 +84,7 @@ def work(run: vhred_jax.Run, job: str, dialogues: list[list[str]]) -> dict[str, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", choices=["sample", "beam", "score", "export"])
+    parser.add_argument("job", choices=["sample", "beam", "score", "export", "flops"])
     parser.add_argument("corpus", type=Path)
     parser.add_argument("workdir")
     parser.add_argument("--steps", type=int, default=10)
@@ -85,6 +92,9 @@ def main() -> None:
     run = vhred_jax.load(args.workdir)
     if args.job == "export":
         export(run)
+        return
+    if args.job == "flops":
+        print(training_flops(run))
         return
     with (args.corpus / "train.jsonl").open(encoding="utf-8") as file:
         dialogues = [turns for line in file if len(turns := json.loads(line)["turns"]) > 1]
