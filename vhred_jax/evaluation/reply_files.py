@@ -20,7 +20,9 @@ from vhred_jax.runs.selection import records_to_answer
 log = logging.getLogger(__name__)
 
 # In tiers. Two keys of one tier are ambiguous; an earlier tier wins over a later one.
-_REPLY_KEYS = [("replies", "reply", "responses", "response", "hypothesis", "prediction", "generated", "output")]
+_REPLY_KEYS: list[tuple[str, ...]] = [
+    ("replies", "reply", "responses", "response", "hypothesis", "prediction", "generated", "output")
+]
 _REFERENCE_KEYS = [("references", "reference", "target", "gold"), *_REPLY_KEYS]
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 _TABLE_SUFFIX = re.compile(r"\.(csv|tsv|xlsx)(\.gz)?$", re.IGNORECASE)
