@@ -1,5 +1,6 @@
 """One seed gives one run, on simulated devices and on real processes."""
 
+import re
 import shutil
 import signal
 import socket
@@ -81,7 +82,9 @@ def test_two_processes_survive_a_signal_and_the_death_of_either(train_flags, tmp
                 process.kill()
         assert ("Resuming from step" in (survivor.err if victim else outcome_of(processes[0]).err)) == bool(reached)
         assert survivor.status != 0
-        assert ("Saved step" if number == signal.SIGTERM else "lost contact") in survivor.err
+        # When the coordinator dies, JAX's own message may come before ours.
+        said = "Saved step" if number == signal.SIGTERM else "lost contact|distributed service detected fatal errors"
+        assert re.search(said, survivor.err), survivor.err
         assert "Traceback" not in survivor.err
     steps = [line["step"] for line in metrics(tmp_path)]
     assert steps == [step for step in range(1, steps[-1] + 1) if step % 4 == 0 or step % 50 == 0]

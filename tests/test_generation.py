@@ -162,7 +162,8 @@ def test_a_continuation_is_one_reply_after_another(kind):
 
 
 def test_z_from_the_mean_the_posterior_and_between_two_replies():
-    model, params = random_model(scale=0.9, seed=3)
+    model, params = random_model(seed=3)
+    params["decoder"]["condition_to_output"]["kernel"][-3:] *= 20  # so that z decides the reply
     reference, writer = Reference(model.config, params), writer_of(model, params)
     context, given, settings = ["a b", "c"], ["d e f", "i"], {"method": "greedy", "max_length": 6, **UNCONSTRAINED}
     c = reference.context_after(TOKENIZER.encode(context))
