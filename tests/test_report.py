@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shutil
 
 import numpy as np
@@ -65,6 +66,12 @@ def test_a_report_replaces_only_a_report(finished_run, tmp_path):
     vhred(*command).assert_refused("table.md already exists")
     assert outs[0].read_text() == "my notes"
     vhred(*command, f"--out={tmp_path}/page.pdf").assert_refused("must end in .html")
+
+
+def test_a_page_without_a_latent_has_no_kl_charts(hred_run, tmp_path):
+    vhred_jax.report([hred_run], tmp_path / "page.html")
+    captions = re.findall("<figcaption>(.*?)<", (tmp_path / "page.html").read_text())
+    assert captions == ["Training loss", "Validation perplexity bound"]
 
 
 @pytest.fixture

@@ -41,9 +41,7 @@ def learning_curves(metrics: Sequence[list[dict[str, Any]]]) -> list[Chart]:
             if points := [(line["step"], line[name]) for line in lines if line.get(name) is not None]:
                 means = [part.mean(axis=0) for part in np.array_split(points, min(len(points), _MOST_POINTS))]
                 axes.plot(*np.transpose(means), color=colour, marker="." if len(points) < 40 else "")
-        if "kl" in name:
-            _start_at_zero(axes)
-        charts += _chart(title, axes)
+        charts += _chart(title, axes, from_zero="kl" in name)
     return charts
 
 
@@ -52,8 +50,7 @@ def kl_by_dimension(kls: Sequence[list[float]]) -> list[Chart]:
     for each, colour in zip(kls, colours(len(kls)), strict=True):
         if each:
             axes.plot(range(1, len(each) + 1), sorted(each, reverse=True), color=colour, marker=".")
-    _start_at_zero(axes)
-    return _chart("KL per dimension", axes)
+    return _chart("KL per dimension", axes, from_zero=True)
 
 
 def _axes(horizontal: str, vertical: str) -> Axes:
@@ -65,14 +62,12 @@ def _axes(horizontal: str, vertical: str) -> Axes:
     return axes
 
 
-def _start_at_zero(axes: Axes) -> None:
-    axes.set_ylim(0, max(1.1 * axes.dataLim.ymax, 0.01))
-
-
-def _chart(title: str, axes: Axes) -> list[Chart]:
-    """None if nothing was drawn."""
-    if not axes.lines:
+def _chart(title: str, axes: Axes, from_zero: bool) -> list[Chart]:
+    """Empty if nothing was drawn."""
+    if not np.isfinite(axes.dataLim.ymax):
         return []
+    if from_zero:
+        axes.set_ylim(0, max(1.1 * axes.dataLim.ymax, 0.01))
     svg = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "vhred"}):  # so that the same runs give the same page
         axes.figure.savefig(svg, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
