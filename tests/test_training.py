@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import vhred_jax
 from tests.support import SMALL_RUN, chats, contents, letters, losses, metrics, prepared, vhred, write_jsonl
 from vhred_jax.runs.checkpoints import digest
 from vhred_jax.runs.trained import load_trained
@@ -176,3 +177,12 @@ def test_reproduce(finished_run, corpus_file, tmp_path):
     edited = tmp_path / "edited.jsonl"
     edited.write_text(corpus_file.read_text().replace("love", "LOVE"))
     assert "the train data has changed" in vhred("reproduce", f"--workdir={copy}", "--steps=2", f"--data={edited}").out
+
+
+def test_the_default_preset_takes_a_donors_layers_and_then_does_without_it(hred_run, corpus_file, tmp_path):
+    donor = shutil.copytree(hred_run, tmp_path / "donor")
+    settings = {"model": "hred", "tokenizer": "whitespace", "encoder": "forward", "steps": 2}
+    run = vhred_jax.train(tmp_path / "run", data=corpus_file, init_from=donor, **settings)
+    assert run.config.embedding_size == vhred_jax.load(donor).config.embedding_size == 32
+    shutil.rmtree(donor)
+    assert vhred_jax.train(tmp_path / "run", data=corpus_file, init_from=donor, **settings).config == run.config

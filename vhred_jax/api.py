@@ -124,7 +124,9 @@ def train(workdir: PathLike, preset: str = "default", cluster: Cluster = Cluster
     settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
     config = make_config(preset, **settings)
     data = _training_data(config)
-    donor = load(config.init_from).config if config.init_from else None
+    donor = None
+    if config.init_from and preset == "default":  # once the run has begun, it no longer needs the other's folder
+        donor = load(workdir if Run(workdir).folder.holds_run() else config.init_from).config
     config = make_config(preset, data.summary["splits"]["train"]["words"], donor, **settings)
     return _train(config, data, workdir, cluster)
 
