@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_softmax
+from scipy import stats
+from scipy.special import expit, log_softmax, logsumexp, softmax
 
 END = 1
 
@@ -12,6 +13,9 @@ class Turn(NamedTuple):
     tokens: int
     reconstruction: float
     kl: float
+    bag_of_words: float
+    log_ratio: float  # log q(z) - log p(z)
+    kl_by_dimension: np.ndarray
 
 
 def affine(layer, x):
@@ -30,9 +34,70 @@ def lstm(given, own, state):
     return np.concatenate([expit(o) * np.tanh(memory), memory])
 
 
-def gaussian_kl(q, p):
-    (mq, vq), (mp, vp) = q, p
-    return 0.5 * np.sum(np.log(vp / vq) + (vq + (mq - mp) ** 2) / vp - 1)
+class Normal(NamedTuple):
+    mean: np.ndarray
+    variance: np.ndarray
+
+    def draw(self, noise):
+        return self.mean + np.sqrt(self.variance) * noise[: len(self.mean)]
+
+    def log_density(self, z):
+        return -0.5 * np.sum(np.log(2 * np.pi * self.variance) + (z - self.mean) ** 2 / self.variance)
+
+    def kl(self, p):
+        return 0.5 * (np.log(p.variance / self.variance) + (self.variance + (self.mean - p.mean) ** 2) / p.variance - 1)
+
+
+class Steps(NamedTuple):
+    heights: np.ndarray  # [dimensions, pieces]
+
+    @property
+    def masses(self):
+        return self.heights / self.heights.sum(axis=1, keepdims=True)
+
+    def draw(self, noise):
+        edges = np.linspace(-1, 1, self.heights.shape[1] + 1)
+        pairs = zip(stats.norm.cdf(noise), self.masses, strict=True)
+        return np.array([np.interp(uniform, np.r_[0, np.cumsum(masses)], edges) for uniform, masses in pairs])
+
+    def log_density(self, z):
+        pieces = self.heights.shape[1]
+        return np.log(self.masses[np.arange(len(z)), ((z + 1) * pieces / 2).astype(int)] * pieces / 2).sum()
+
+    def kl(self, p):
+        return stats.entropy(self.masses, p.masses, axis=1)
+
+
+class Both(NamedTuple):
+    normal: Normal
+    steps: Steps
+
+    def draw(self, noise):
+        return np.r_[self.normal.draw(noise), self.steps.draw(noise[len(self.normal.mean) :])]
+
+    def log_density(self, z):
+        size = len(self.normal.mean)
+        return self.normal.log_density(z[:size]) + self.steps.log_density(z[size:])
+
+    def kl(self, p):
+        return np.r_[self.normal.kl(p.normal), self.steps.kl(p.steps)]
+
+
+class Mixed(NamedTuple):
+    weights: np.ndarray
+    normals: list
+
+    def log_density(self, z):
+        return logsumexp([each.log_density(z) for each in self.normals], b=self.weights)
+
+
+def run_gru(layers, name, inputs, state):
+    """The last state of each layer of a stack, side by side, and the top layer's states."""
+    rnns, finals = [layers[key] for key in sorted(layers) if key.startswith(name)], []
+    for rnn, h in zip(rnns, np.split(state, len(rnns)), strict=True):
+        inputs = [h := gru(affine(rnn["input"], x), h @ rnn["recurrent"], h) for x in inputs]
+        finals.append(h)
+    return np.concatenate(finals), inputs
 
 
 def as_float64(tree):
@@ -43,33 +108,70 @@ class Reference:
     def __init__(self, config, params):
         self.config, self.p = config, as_float64(params)
 
-    def encode(self, words):
-        finals = []
-        for name, rnn in sorted(self.p["encoder"].items(), reverse=True):
-            h = np.zeros(self.config.encoder_size)
-            for token in [*(words if name == "forward" else words[::-1]), END]:
-                h = gru(affine(rnn["input"], self.p["embedding"][token]), h @ rnn["recurrent"], h)
-            finals.append(h)
-        return np.concatenate(finals)
+    def encode(self, words, pooled=False):
+        found, zeros = [], np.zeros(self.config.encoder_layers * self.config.encoder_size)
+        for name, ordered in (("forward", words), ("backward", words[::-1])):
+            if name in self.p["encoder"]:
+                final, states = run_gru(self.p["encoder"], name, self.p["embedding"][[*ordered, END]], zeros)
+                found.append(np.max(states, axis=0) if pooled else final)
+        return np.concatenate(found)
 
-    def context_after(self, turns):
-        p, c = self.p["context"], np.zeros(self.config.context_size)
-        for words in [[], *turns] if self.config.score_first_turn else turns:
-            u = self.encode(words)
-            u = np.tanh(affine(p["projection"], u)) if self.config.context_projection else u
-            c = gru(affine(p["rnn"]["input"], u), c @ p["rnn"]["recurrent"], c)
-        return c
+    def context_after(self, turns, g=(), is_dropped=lambda n: False):
+        """With VHCR's g at its end. The empty turn that opens a dialogue is number -1."""
+        config, p = self.config, self.p["context"]
+        c = np.zeros(config.context_layers * config.context_size)
+        c = np.tanh(affine(self.p["conversation"]["bridge"], g)) if len(g) else c
+        for n, words in enumerate([[], *turns], -1) if config.score_first_turn else enumerate(turns):
+            u = self.p["dropped_turn"] if is_dropped(n) else self.encode(words)
+            u = np.tanh(affine(p["projection"], u)) if config.context_projection else u
+            c, _ = run_gru(p, "rnn", [np.r_[u, g]], c)
+        return np.r_[c, g]
 
-    def head(self, name, y):
-        p = self.p[name]
-        mean, raw = np.split(affine(p["moments"], np.tanh(affine(p["second"], np.tanh(affine(p["first"], y))))), 2)
-        return mean, self.config.variance_scale * np.logaddexp(0, raw) + 1e-6
+    def conversation(self, turns):
+        """q(g | turns)."""
+        p, encoded, zeros = self.p["conversation"], list(map(self.encode, turns)), np.zeros(self.config.context_size)
+        ways = (("forward", encoded), ("backward", encoded[::-1]))
+        return self.head("conversation", np.concatenate([run_gru(p["encoder"], *way, zeros)[0] for way in ways]))
 
-    def decode(self, words, d, state=None):
+    def head(self, name, y, prior=None):
+        config, p = self.config, self.p[name]
+        for layer in filter(p.__contains__, ("first", "second")):
+            y = np.tanh(affine(p[layer], y))
+        normal = steps = None
+        if "moments" in p:
+            mean, raw = np.split(affine(p["moments"], y), 2)
+            normal = Normal(mean, config.variance_scale * np.logaddexp(0, raw) + 1e-6)
+        if "weights" in p:
+            parts = (np.split(each, config.prior_components) for each in normal)
+            return Mixed(softmax(affine(p["weights"], y)), list(map(Normal, *parts)))
+        if "heights" in p:
+            steps = Steps(np.exp(affine(p["heights"], y)).reshape(-1, config.latent_pieces))
+        if "own_share" in p:
+            gamma = np.abs(1 - np.abs(p["own_share"]))[:, None]  # for weights within 2 of zero
+            steps = Steps(gamma * getattr(prior, "steps", prior).heights + (1 - gamma) * steps.heights)
+        return Both(normal, steps) if normal and steps else normal or steps
+
+    def attend(self, hidden, history):
+        """What is added to the features, the softmax's share, and the probability of copying each token."""
+        p, embedding, window = self.p["attention"], self.p["embedding"], self.config.attention_tokens
+        recent = [*[END] * window, *(token for words in history for token in [*words, END])][-window:]
+        queries = affine(p["queries"], hidden).reshape(2, 2, -1) / np.sqrt(embedding.shape[1])
+        by_age, scores = affine(p["ages"], hidden).reshape(2, 4), np.full((2, window + 1), -np.inf)
+        for place, token in enumerate(recent):
+            if token != END:
+                before = queries[:, 1] @ embedding[recent[place - 1]] if place else 0
+                own = queries[:, 0] @ embedding[token] + p["token_bias"][token] + p["place_bias"][place]
+                scores[:, place] = own + before + by_age[:, min(recent[place:].count(END), 4) - 1]
+        scores[:, -1] = 5
+        reading, pointing = softmax(scores, axis=1)
+        copied = np.bincount(recent, pointing[:-1], len(embedding))
+        return affine(p["read"], reading[:-1] @ embedding[recent]), pointing[-1], copied
+
+    def decode(self, words, d, state=None, history=()):
         """Log-probabilities [len(words) + 1, vocabulary] of what follows each prefix, and the last state."""
         config, p, size = self.config, self.p["decoder"], self.config.decoder_size
-        state = np.tanh(affine(p["bridge"], d)) if state is None else state
-        mode, rows = config.conditioning if d is not None else None, []
+        state, *upper = np.split(np.tanh(affine(p["bridge"], d)) if state is None else state, config.decoder_layers)
+        mode, rows, cell = config.conditioning if d is not None else None, [], gru if config.decoder == "gru" else lstm
         for x in [np.zeros(config.embedding_size), *self.p["embedding"][words]]:
             given, own, seen = affine(p["rnn"]["input"], x), state[:size] @ p["rnn"]["recurrent"], []
             if mode == "every_step":
@@ -78,39 +180,61 @@ class Reference:
                 seen = [expit(given[-len(d) :] + own[-len(d) :] + affine(p["condition_to_cell"], d)) * d]
                 given, own = given[: -len(d)], own[: -len(d)]
                 given[-size:] += seen[0] @ p["rnn"]["selected"]
-            state = (gru if config.decoder == "gru" else lstm)(given, own, state)
-            features = state[:size]
+            state = cell(given, own, state)
+            hidden = state[:size]
+            for layer, before in enumerate(upper):
+                rnn = p[f"upper_{layer}"]
+                upper[layer] = cell(affine(rnn["input"], hidden), before[:size] @ rnn["recurrent"], before)
+                hidden = hidden + upper[layer][:size]
+            features = hidden
             if config.output_layer != "direct":
-                features = affine(p["projection"], np.concatenate([features, x, *seen]))
+                features = affine(p["projection"], np.concatenate([hidden, x, *seen]))
                 features = features + (affine(p["condition_to_output"], d) if mode == "every_step" else 0)
-            table = self.p["embedding" if config.output_layer == "tied" else "output_table"]
-            logits, common = table @ features + self.p["output_bias"], config.common_tokens
-            if "rare_vector" in self.p:
-                first = log_softmax(np.r_[logits[:common], self.p["rare_vector"] @ features + self.p["rare_bias"]])
-                rows.append(np.r_[first[:-1], first[-1] + log_softmax(logits[common:])])
+            if "attention" in self.p:
+                read, share, copied = self.attend(hidden, history)
+                rows.append(np.log(share * np.exp(self.log_softmax(features + read)) + copied))
             else:
-                rows.append(log_softmax(logits))
-        return np.array(rows), state
+                rows.append(self.log_softmax(features))
+        return np.array(rows), np.concatenate([state, *upper])
 
-    def nats(self, words, d, state=None):
-        rows, state = self.decode(words, d, state)
+    def log_softmax(self, features):
+        table = self.p["embedding" if self.config.output_layer == "tied" else "output_table"]
+        logits, common = table @ features + self.p["output_bias"], self.config.common_tokens
+        if "rare_vector" not in self.p:
+            return log_softmax(logits)
+        first = log_softmax(np.r_[logits[:common], self.p["rare_vector"] @ features + self.p["rare_bias"]])
+        return np.r_[first[:-1], first[-1] + log_softmax(logits[common:])]
+
+    def nats(self, words, d, state=None, history=()):
+        rows, state = self.decode(words, d, state, history)
         return -rows[np.arange(len(rows)), [*words, END]].sum(), state
 
-    def score(self, dialogue, noise=None):
+    def condition(self, history, speaker=0, g=(), is_dropped=lambda n: False):
+        """What the prior reads."""
+        voice = self.p["speaker_table"][speaker] if "speaker_table" in self.p else ()
+        return np.r_[self.context_after(history, g, is_dropped), voice]
+
+    def score(self, dialogue, noise=None, speakers=None, **context):
         """Each scored turn. `noise(n)` gives the standard normal draw for turn n."""
         config, turns = self.config, []
-        state = np.zeros(config.decoder_size * (2 if config.decoder == "lstm" else 1))
+        state = np.zeros(config.decoder_layers * config.decoder_size * (2 if config.decoder == "lstm" else 1))
         for n, words in enumerate(dialogue):
-            kl = 0.0
+            kl, log_ratio, bag = np.zeros(0), 0.0, 0.0
             if config.model == "lm":
                 nats, state = self.nats(words, None, state)
             else:
-                d = c = self.context_after(dialogue[:n])
-                if config.model == "vhred":
-                    mean, variance = q = self.head("posterior", np.concatenate([c, self.encode(words)]))
-                    kl = gaussian_kl(q, self.head("prior", c))
-                    d = np.concatenate([c, mean + np.sqrt(variance) * noise(n)])
-                nats, _ = self.nats(words, d)
+                d = c = self.condition(dialogue[:n], 0 if speakers is None else speakers[n], **context)
+                if config.model != "hred":
+                    p = self.head("prior", c)
+                    q = self.head("posterior", np.r_[c, self.encode(words, config.pooled_posterior)], p)
+                    z = q.draw(noise(n))
+                    d, log_ratio = np.r_[c, z], q.log_density(z) - p.log_density(z)
+                    kl = np.array([log_ratio]) if isinstance(p, Mixed) else q.kl(p)
+                if layers := self.p.get("bag_of_words"):
+                    bag = -log_softmax(affine(layers["output"], np.tanh(affine(layers["hidden"], d))))[
+                        [*words, END]
+                    ].sum()
+                nats, _ = self.nats(words, d, history=dialogue[:n])
             if n or config.score_first_turn:
-                turns.append(Turn(len(words) + 1, nats, kl))
+                turns.append(Turn(len(words) + 1, nats, kl.sum(), bag, log_ratio, kl))
         return turns

@@ -20,6 +20,7 @@ from vhred_jax.config import Decoding, Reading, Scoring
 from vhred_jax.corpus.prepared import prepare
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.corpus.sources import open_source
+from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import WhitespaceTokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.presets import make_config
@@ -49,6 +50,15 @@ SCRIPTS = [
     "Привет (мир) 🙂",
     "a </s> <unk> b",
 ]
+# Between them, every part and remedy that a flag can add. Those that share a case do not depend on each other.
+VARIANTS = {
+    "vhcr": {"model": "vhcr", "utterance_drop": 0.3, "attention_tokens": 11, "speakers": 2, "context_layers": 2},
+    "piecewise": {"latent_family": "piecewise", "free_bits": 0.05, "decoder": "lstm", "decoder_layers": 2},
+    "hybrid": {"latent_family": "hybrid", "kl_cycles": 2, "pooled_posterior": True, "encoder_layers": 2},
+    "mixture": {"latent_family": "mixture", "bow_weight": 0.5, "autoencoder_fraction": 0.2, "kl_weight": 0.5},
+    "hred": {"model": "hred", "attention_tokens": 11, "speakers": 2, "conditioning": "gated", "decoder_layers": 3},
+    "lm": {"model": "lm", "decoder_layers": 2, "weight_averaging": 0.9},
+}
 TOKENIZER = WhitespaceTokenizer(json.dumps(list("abcdefghi")).encode())
 
 
@@ -85,14 +95,17 @@ def read(source, **reading):
 
 
 def tokenized(dialogues):
-    return TokenCorpus.from_text(dialogues, TOKENIZER)
+    """Turn n is spoken by speaker n % 3."""
+    corpus = TokenCorpus.from_text(dialogues, TOKENIZER)
+    return corpus.spoken_by(corpus.turn_numbers % 3)
 
 
 def small_config(**changes):
     """Every width differs, so that no two can be mixed up unnoticed."""
     sizes = {"embedding_size": 5, "encoder_size": 4, "context_size": 6, "decoder_size": 7, "latent_size": 3}
     quiet = {"latent_hidden_size": 9, "dropout": 0.0, "word_drop": 0.0, "kl_floor": 0.0, "tokenizer": "whitespace"}
-    return make_config(**sizes | quiet | {"common_tokens": 6} | changes)
+    extras = {"conversation_size": 2, "speaker_size": 10, "speaker_drop": 0.0, "bow_size": 12, "common_tokens": 6}
+    return make_config(**sizes | quiet | extras | changes)
 
 
 def random_model(seed=0, scale=0.5, **changes):
@@ -106,11 +119,28 @@ def random_model(seed=0, scale=0.5, **changes):
     return model, unflatten_dict(flat, sep="/")
 
 
-def writer_of(model, params):
+def writer_of(model, params, speakers=()):
     from vhred_jax.decoding.writer import Writer
     from vhred_jax.runs.trained import TrainedModel
 
-    return Writer(TrainedModel(model, params, TOKENIZER, 0))
+    return Writer(TrainedModel(model, params, TOKENIZER, 0, Cast(tuple(speakers))))
+
+
+def scoring_function(model, params, positions=None):
+    from vhred_jax.evaluation.dialogues import score_corpus
+    from vhred_jax.evaluation.likelihood import Scorer, TurnScores
+    from vhred_jax.inference.network import Network
+
+    def score(dialogues, samples=2):
+        scorer = Scorer(Network(model, positions), params, 0, samples, min(samples, 2))
+        return TurnScores.joined(score_corpus(scorer, tokenized(dialogues)))
+
+    return score
+
+
+def assert_same_scores(got, expected):
+    for name, column in got._replace(posterior=0)._asdict().items():
+        np.testing.assert_allclose(column, getattr(expected._replace(posterior=0), name), 1e-4, 1e-4, err_msg=name)
 
 
 def evaluated(model, params, dialogues, **scoring):

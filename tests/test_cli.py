@@ -71,7 +71,7 @@ def test_bad_data(tmp_path, content, phrases):
         ("train --learning_rate=nan", "finite"),
         ("train --learning_rate=0", "above 0"),
         ("train --seed=4294967296", "--seed"),
-        ("train --model=gpt", "one of vhred, hred, lm"),
+        ("train --model=gpt", "one of vhred, vhcr, hred, lm"),
         ("train --preset=huge", "one of default, tiny, ubuntu, twitter"),
         ("train --model=hred --kl_floor=3", "no meaning with --model=hred"),
         ("train --batch_tokens=100", "--max_turn_tokens=256 is more than"),
@@ -117,6 +117,7 @@ def test_the_command_line_wins_over_flagfiles_and_those_over_the_preset(tmp_path
     assert (config.steps, config.epochs, config.seed, config.dropout, config.decoder_size) == (0, 3, 5, 0.3, 64)
     assert parse(["--flagfile", f"{tmp_path}/a.flags", "--steps", "7"], [Config]).values == {
         "steps": 7,
+        "epochs": 0,
         "seed": 4,
         "dropout": 0.3,
     }

@@ -1,4 +1,4 @@
-"""The two hand-written gradients, against autodiff of the plain computation."""
+"""The hand-written gradients, against autodiff of the plain computation."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import pytest
 from vhred_jax.batching.lanes import GridShape, pack
 from vhred_jax.model.cells import Cell, CellInput
 from vhred_jax.model.recurrence import recur
-from vhred_jax.model.softmax import Arithmetic, Softmax, total_nats
+from vhred_jax.model.softmax import Arithmetic, Softmax, token_nats, total_nats
 
 
 def assert_same_value_and_gradients(ours, plain, *arguments):
@@ -46,17 +46,23 @@ def test_recurrence(kind, gated_size):
     assert_same_value_and_gradients(ours, plain, weights, inputs, normal(len(lengths), cell.state_size))
 
 
-@pytest.mark.parametrize("used", [0, 300, 1100])
-def test_softmax(used):
+@pytest.mark.parametrize(("used", "by_row"), [(0, False), (300, False), (1100, False), (700, True)])
+def test_softmax(used, by_row):
     rng, rows = np.random.default_rng(0), 1100  # three chunks, the last one padded
     targets, scored = rng.integers(7, size=rows), (rng.random(rows) < 0.8) & (np.arange(rows) < used)
 
+    weights = rng.normal(size=rows) if by_row else 0.3
+
     def plain(softmax, features):
         logits = features @ softmax.table.T + softmax.bias
-        return 0.3 * jnp.sum(optax.softmax_cross_entropy_with_integer_labels(logits, targets) * scored)
+        return jnp.sum(weights * optax.softmax_cross_entropy_with_integer_labels(logits, targets) * scored)
+
+    def ours(softmax, features):
+        nats = (token_nats if by_row else total_nats)(Arithmetic("float32", 512), softmax, features, targets, scored)
+        return jnp.sum(weights * nats)
 
     assert_same_value_and_gradients(
-        lambda softmax, features: 0.3 * total_nats(Arithmetic("float32", 512), softmax, features, targets, scored),
+        ours,
         plain,
         Softmax(rng.normal(size=(7, 4)), rng.normal(size=7)),
         rng.normal(size=(rows, 4)),

@@ -9,37 +9,35 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from tests.reference import Reference
-from tests.support import TOKENIZER, evaluated, letters, random_model, tokenized
+from tests.support import (
+    TOKENIZER,
+    VARIANTS,
+    assert_same_scores,
+    evaluated,
+    letters,
+    random_model,
+    scoring_function,
+    tokenized,
+)
 from vhred_jax.corpus.records import Record
-from vhred_jax.evaluation.likelihood import Scorer, TurnScores
+from vhred_jax.evaluation.likelihood import TurnScores
 from vhred_jax.evaluation.model_metrics import information
 from vhred_jax.evaluation.sums import Sums
-from vhred_jax.inference.network import Network
+from vhred_jax.model.families.gaussian import Gaussian
 from vhred_jax.objective import noise
 
 LONG = ["a b c", "d e f g h i z " * 30, *["b a"] * 40]
 KINDS = {"vhred": {}, "hred": {"decoder": "lstm", "conditioning": "gated", "score_first_turn": False}, "lm": {}}
+CASES = {kind: {"model": kind} | settings for kind, settings in KINDS.items()}
+CASES |= {f"family_{name}": settings for name, settings in VARIANTS.items() if name != "vhcr"}
 
 
-def scoring_function(model, params, positions=None):
-    scorer = Scorer(Network(model, positions))
-
-    def score(dialogues, samples=2):
-        blocks = scorer.score(params, tokenized(dialogues), 0, samples, min(samples, 2))
-        return TurnScores.joined(blocks)
-
-    return score
-
-
-def assert_same_scores(got, expected):
-    for name, column in got._asdict().items():
-        np.testing.assert_allclose(column, getattr(expected, name), rtol=1e-4, atol=1e-4, err_msg=name)
-
-
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=CASES)
 def scored(request):
     # The noise of training must be off in scoring, so it is set high here.
-    model, params = random_model(model=request.param, dropout=0.5, word_drop=0.5, **KINDS[request.param])
+    model, params = random_model(
+        dropout=0.5, word_drop=0.5, utterance_drop=0.5, speaker_drop=0.5, **CASES[request.param]
+    )
     return model, params, scoring_function(model, params)
 
 
@@ -47,11 +45,16 @@ def test_scores_agree_with_float64(scored):
     model, params, score = scored
     dialogues, expected = [*letters(5), LONG[:5]], []
     for dialogue in dialogues:
-        identities = tokenized([dialogue]).history_checksums()
+        identities = tokenized([dialogue]).history_checksums
         draws = np.array(noise.latent_noise(noise.fold(noise.root_key(0), identities, 0), 3))
-        expected += Reference(model.config, params).score(TOKENIZER.encode(dialogue), draws.__getitem__)
+        expected += Reference(model.config, params).score(TOKENIZER.encode(dialogue), draws.__getitem__, [0, 1, 2] * 2)
     got = score(dialogues, samples=1)
-    np.testing.assert_allclose(np.c_[got.tokens, got.reconstruction, got.kl], expected, rtol=1e-4)
+    np.testing.assert_allclose(
+        np.c_[got.tokens, got.reconstruction, got.kl, got.weighted],
+        [(*each[:3], each.reconstruction + each.log_ratio) for each in expected],
+        rtol=1e-4,
+        atol=1e-5,
+    )
     assert got.is_reply.sum() == sum(len(dialogue) - 1 for dialogue in dialogues)
 
 
@@ -59,8 +62,8 @@ def test_a_dialogue_scores_the_same_packed_as_alone(scored, monkeypatch):
     dialogues, score = [*letters(9), LONG], scored[2]
     alone = TurnScores.joined(score([each]) for each in dialogues)
     assert_same_scores(score(dialogues), alone)
-    monkeypatch.setattr("vhred_jax.evaluation.likelihood.BLOCK_TURNS", 10)
-    monkeypatch.setattr("vhred_jax.evaluation.likelihood._MOST_DRAWS", 7)
+    monkeypatch.setattr("vhred_jax.evaluation.dialogues.BLOCK_TURNS", 10)
+    monkeypatch.setattr("vhred_jax.evaluation.likelihood.MOST_DRAWS", 7)
     assert_same_scores(score(dialogues), alone)
 
 
@@ -74,7 +77,7 @@ def test_later_turns_cannot_change_earlier_scores(scored):
     score, start = scored[2], ["a b", "c d e", "f"]
     alone = score([start])
     for ending in (["g h"], ["i i i", "a"]):
-        assert_same_scores(TurnScores(*(column[: len(alone.kl)] for column in score([start + ending]))), alone)
+        assert_same_scores(score([start + ending]).chosen(slice(len(alone.kl))), alone)
     assert score([["i", *start[1:]]]).reconstruction[-1] != pytest.approx(alone.reconstruction[-1], abs=1e-5)
 
 
@@ -129,7 +132,7 @@ def test_a_uniform_model_has_the_perplexity_of_its_vocabulary_size(kind):
 
 def test_active_units_count_variance_and_not_a_constant_shift():
     shift = np.random.default_rng(0).normal(size=(2000, 4)) * [0.3, 0.12, 0.08, 0] + [0, 0, 0, 5]
-    halves = [TurnScores(np.ones(1000, bool), *np.ones((6, 1000)), *[half] * 4) for half in np.split(shift, 2)]
+    halves = [TurnScores(np.ones(1000, bool), *np.ones((7, 1000)), *[half] * 3) for half in np.split(shift, 2)]
     assert Sums.of_replies(halves).active_units == 2
 
 
@@ -154,9 +157,9 @@ def test_the_latent_figures_agree_with_float64():
 def test_mutual_information_against_its_closed_form_and_its_ceiling():
     rng = np.random.default_rng(0)
     mean, variance = rng.normal(size=(6000, 2)) * [1, 2], np.full((6000, 2), 0.5)
-    assert information(mean, variance, 0).mean() == pytest.approx(0.5 * math.log(3 * 9), abs=0.04)
-    assert information(np.arange(50.0)[:, None], np.full((50, 1), 1e-4), 0) == pytest.approx(math.log(50))
-    assert information(np.ones((9, 3)), np.ones((9, 3)), 0) == pytest.approx(0, abs=1e-9)
+    assert information(Gaussian(mean, variance), 0).mean() == pytest.approx(0.5 * math.log(3 * 9), abs=0.04)
+    assert information(Gaussian(np.arange(50.0)[:, None], np.full((50, 1), 1e-4)), 0) == pytest.approx(math.log(50))
+    assert information(Gaussian(np.ones((9, 3)), np.ones((9, 3))), 0) == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["hred", "lm"])

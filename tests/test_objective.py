@@ -1,20 +1,19 @@
 """The training loss and its gradient, against the float64 reference."""
 
 import functools
-import math
 
 import jax
 import numpy as np
 import pytest
-from scipy import integrate, stats
 
-from tests.reference import Reference, as_float64
+from tests import support
+from tests.reference import Normal, Reference, as_float64
 from tests.support import TOKENIZER, letters, random_model, small_config, tokenized
 from vhred_jax.batching.batches import BatchBuilder
 from vhred_jax.batching.planner import Cursor, Planner
 from vhred_jax.corpus.tokenizers import END, UNKNOWN
 from vhred_jax.devices.parallel import DEVICES
-from vhred_jax.model.latent import Gaussian
+from vhred_jax.model.dialogue import Situation
 from vhred_jax.objective import noise, schedules
 from vhred_jax.objective.elbo import negative_elbo
 from vhred_jax.training.step import stack_shards
@@ -32,7 +31,9 @@ VARIANTS = {
     "twitter": {"conditioning": "gated", "output_layer": "projected", "variance_scale": 0.1, "kl_floor": 1000.0},
     "gated_lstm_hred": {"model": "hred", "encoder": "forward", "decoder": "lstm", "conditioning": "gated"},
     "lm": {"model": "lm", "decoder": "lstm", "score_first_turn": False},
-}
+} | {f"family_{name}": settings for name, settings in support.VARIANTS.items() if name != "lm"}
+VARIANTS["family_vhcr"] = VARIANTS["family_vhcr"] | {"free_bits": 1.0, "speaker_drop": 0.3}
+VARIANTS["lm"]["decoder_layers"] = 2
 
 
 def epoch_of_steps(model, params, dialogues, with_gradients=False):
@@ -53,19 +54,38 @@ def epoch_of_steps(model, params, dialogues, with_gradients=False):
         yield totals, gradients
 
 
-def reference_totals(config, params, dialogues):
-    def draw(dialogue, turn):
-        keys = noise.fold(noise.root_key(0), np.array([dialogue]), turn + config.decodes_first_turn)
-        return np.array(noise.latent_noise(keys, config.latent_size)[0], float)
+@functools.cache
+def draws_of(dialogue, turn):
+    """The noise that training gives this turn."""
+    keys = noise.fold(noise.root_key(0), np.array([dialogue]), turn)
+    drops = {each: float(noise.uniforms(keys, noise.Purpose[each])[0]) for each in ("UTTERANCE_DROP", "SPEAKER_DROP")}
+    of_g = noise.latent_noise(noise.fold(keys, noise.Purpose.CONVERSATION), 2)[0]
+    return drops | {"z": np.array(noise.latent_noise(keys, 3)[0], float), "g": np.array(of_g, float)}
 
-    reference = Reference(config, params)
-    turns = [
-        turn
-        for number, dialogue in enumerate(dialogues)
-        for turn in reference.score(TOKENIZER.encode(dialogue), functools.partial(draw, number))
-    ]
-    tokens, reconstruction, kl = np.sum(turns, axis=0)
-    return reconstruction + BETA * max(kl, config.kl_floor * len(turns)), reconstruction, kl, tokens, len(turns)
+
+def reference_totals(config, params, dialogues):
+    reference, turns, of_g = Reference(config, params), [], []
+    for number, dialogue in enumerate(map(TOKENIZER.encode, dialogues)):
+
+        def drawn(name, turn, number=number):
+            return draws_of(number, turn + config.decodes_first_turn)[name]
+
+        context = {"is_dropped": lambda n: drawn("UTTERANCE_DROP", n) < config.utterance_drop}
+        if config.model == "vhcr":
+            q = reference.conversation(dialogue)
+            context["g"] = q.draw(drawn("g", 0))
+            of_g.append(q.kl(Normal(0, 1)))
+        speakers = [n % 3 * (drawn("SPEAKER_DROP", n) >= config.speaker_drop) for n in range(len(dialogue))]
+        turns += reference.score(dialogue, functools.partial(drawn, "z"), speakers, **context)
+    tokens, reconstruction, kl, bag = np.sum([each[:4] for each in turns], axis=0)
+    kl += np.sum(of_g)
+    charged = max(kl, config.kl_floor * len(turns))
+    if config.free_bits:
+        latents = [[each.kl_by_dimension for each in turns], *[of_g] * bool(of_g)]
+        means = np.concatenate([np.mean(each, axis=0) for each in latents])
+        assert means.min() < config.free_bits < means.max()  # or this would test one side of the floor only
+        charged = sum(len(each) * np.maximum(np.mean(each, axis=0), config.free_bits).sum() for each in latents)
+    return reconstruction + BETA * charged + config.bow_weight * bag, reconstruction, kl, tokens, len(turns)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -89,7 +109,9 @@ def test_loss_and_gradient_agree_with_float64(variant):
 
 @pytest.mark.parametrize("kind", ["vhred", "lm"])
 def test_dialogues_cut_across_steps_cost_what_they_cost_whole(kind):
-    model, params = random_model(model=kind, batch_tokens=30, max_turn_tokens=8, piece_tokens=9)
+    model, params = random_model(
+        model=kind, attention_tokens=11, context_layers=2, batch_tokens=30, max_turn_tokens=8, piece_tokens=9
+    )
     dialogues = letters(12, most_turns=12)
     steps = [totals for totals, _ in epoch_of_steps(model, params, dialogues)]
     assert len(steps) > 10
@@ -106,23 +128,14 @@ def test_noise_does_not_depend_on_packing():
     assert together[0] != pytest.approx(reference_totals(small_config(), random_model()[1], letters(8))[0], rel=1e-3)
 
 
-def test_kl_agrees_with_numerical_integration():
-    rng = np.random.default_rng(0)
-    for _ in range(5):
-        (mq, mp), (vq, vp) = rng.normal(size=2), rng.uniform(0.1, 3, size=2)
-        q, p = stats.norm(mq, math.sqrt(vq)), stats.norm(mp, math.sqrt(vp))
-        expected, _ = integrate.quad(lambda z, q=q, p=p: q.pdf(z) * (q.logpdf(z) - p.logpdf(z)), -25, 25, points=[mq])
-        ours = Gaussian(np.array([mq]), np.array([vq]))
-        assert ours.kl_to(Gaussian(np.array([mp]), np.array([vp]))) == pytest.approx(expected, rel=1e-5)
-        assert ours.log_density(np.array([0.3])) == pytest.approx(q.logpdf(0.3), rel=1e-5)
-
-
 @pytest.mark.parametrize("bias", [-1e4, 1e4])
-def test_kl_stays_finite_under_extreme_variances(bias):
-    model, params = random_model()
-    params["prior"]["moments"]["bias"][3:], params["posterior"]["moments"]["bias"][3:] = bias, -bias
-    prior, posterior = model.bound(params).latents(np.ones((1, 6), np.float32), np.ones((1, 8), np.float32))
-    assert 0 < posterior.kl_to(prior)[0] < 1e12
+def test_kl_stays_finite_under_extreme_weights(bias):
+    model, params = random_model(latent_family="hybrid")
+    params["prior"]["moments"]["bias"][2:], params["posterior"]["moments"]["bias"][2:] = bias, -bias
+    params["prior"]["heights"]["bias"][0], params["posterior"]["heights"]["bias"][0] = bias, -bias
+    situation = Situation(np.ones((1, 6), np.float32), None, None)
+    prior, posterior = model.bound(params).latents(situation, np.ones((1, 8), np.float32))
+    assert 0 < posterior.kl_by_dimension(prior).sum() < 1e12
 
 
 def test_word_drop_replaces_whole_tokens_at_its_rate():
@@ -144,7 +157,20 @@ def test_dropout_keeps_the_mean():
 
 def test_schedules():
     config = small_config(kl_anneal_steps=200, learning_rate=0.1, warmup_fraction=0.2)
-    assert [schedules.kl_weight(config, step) for step in (0, 50, 200, 900)] == [0, 0.25, 1, 1]
+    assert [schedules.kl_weight(config, step, 1000) for step in (0, 50, 200, 900)] == [0, 0.25, 1, 1]
     rates = [schedules.learning_rate(config, step / 10, (step + 1) / 10) for step in (0, 1, 2, 6, 9)]
     assert rates == pytest.approx([0.05, 0.1, 0.1, 0.05, 0.0125])
     assert schedules.learning_rate(small_config(schedule="constant", learning_rate=0.1), 0.9, 1.0) == 0.1
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"kl_cycles": 4}, {0: 0, 25: 0.2, 125: 1, 249: 1, 250: 0, 800: 0.4, 999: 1, 1010: 1}),
+        ({"autoencoder_fraction": 0.3, "kl_anneal_steps": 100}, {0: 0, 300: 0, 350: 0.5, 400: 1}),
+        ({"autoencoder_fraction": 0.3, "kl_anneal_steps": 0, "kl_weight": 0.25}, {299: 0, 300: 0.25, 999: 0.25}),
+    ],
+)
+def test_other_kl_schedules(settings, expected):
+    found = {step: schedules.kl_weight(small_config(**settings), step, 1000) for step in expected}
+    assert found == pytest.approx(expected)

@@ -76,6 +76,13 @@ def test_distinct_repetition_and_the_commonest_reply():
     assert vhred_jax.score_replies(["a"], ["a"])["distinct_1_across_samples"] is None
 
 
+def test_distinct_replies_is_the_median_over_contexts():
+    replies = [list("aAaa"), list("abcd"), list("abab"), list("aaaa"), list("abcd"), ["alone"]]
+    figure = vhred_jax.score_replies(replies, ["x"] * 6).figures["distinct_replies"]
+    assert (figure.value, figure.interval) == (2, (1, 4))
+    assert vhred_jax.score_replies(["a"], ["a"])["distinct_replies"] is None
+
+
 @pytest.mark.parametrize("count", [1, 3])
 def test_corpus_bleu_is_sacrebleus(count):
     turns = [turn.capitalize() for dialogue in chats(60) for turn in dialogue]

@@ -1,8 +1,10 @@
 """Whole runs through the command line."""
 
+import dataclasses
 import json
 import math
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,9 +12,24 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import vhred_jax
-from tests.support import SMALL_RUN, chats, contents, letters, losses, metrics, prepared, vhred, write_jsonl
-from vhred_jax.runs.checkpoints import digest
+from tests.support import (
+    SMALL_RUN,
+    chats,
+    contents,
+    letters,
+    losses,
+    metrics,
+    prepared,
+    random_model,
+    tokenized,
+    vhred,
+    write_jsonl,
+)
+from vhred_jax.runs.checkpoints import Checkpoints, digest
+from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
+from vhred_jax.training.train import train
+from vhred_jax.training.validation import Validator
 
 
 def evaluated(workdir, *flags):
@@ -117,6 +134,42 @@ def test_overfitting_stops_early_says_why_and_keeps_the_best(tmp_path):
     assert f"stopped early, as validation has not improved since step {best}" in said
     assert "the model is overfitting" in said
     assert "The latent has collapsed" in said
+
+
+def test_a_decoder_that_ignores_z_is_pointed_out_whatever_the_kl(caplog):
+    model, params = random_model(kl_floor=4.0)
+
+    def warnings():
+        validator = Validator(model, tokenized(letters(5)), np.zeros(5, bool))
+        validator.check_latent(params, sums := validator.score(params, lambda: 0))
+        assert sums.kl / sums.turns > 1
+        return caplog.text
+
+    with mock.patch("vhred_jax.training.validation._COLLAPSED_GAIN", -1e9):
+        assert not warnings()
+    for layer in ("bridge", "condition_to_cell", "condition_to_output"):
+        params["decoder"][layer]["kernel"][-3:] = 0
+    assert "the decoder ignores z, whatever the KL. Lower --weight_decay" in warnings()
+
+
+def test_an_autoencoder_start_uses_up_no_patience(train_flags, tmp_path):
+    flags = ["--autoencoder_fraction=0.7", "--kl_anneal_steps=0", "--patience=0", "--validate_every=2"]
+    assert vhred(*train_flags, f"--workdir={tmp_path}", *flags).status == 0
+    bounds = [line["validation_perplexity_bound"] for line in metrics(tmp_path) if line["step"] < 28]
+    assert len(bounds) == 13
+    assert bounds != sorted(bounds, reverse=True)
+
+
+def test_the_kept_weights_are_the_moving_average(finished_run, tmp_path):
+    config = dataclasses.replace(RunFolder(finished_run).read_record().config, weight_averaging=0.5)
+    stored = []
+    for step in (3, 4, 12, 13):
+        train(config, prepared(config.data), tmp_path, pause_at=step)
+        arrays = Checkpoints(tmp_path / "checkpoints").load(step, ["params", "training"]).arrays
+        stored.append((arrays["params"]["embedding"], arrays["training"]["unaveraged"]["embedding"]))
+    for ((before, _), (after, newest)), share in ((stored[:2], 9 / 13), (stored[2:], 0.5)):
+        np.testing.assert_allclose(after, (1 - share) * before + share * newest, atol=1e-6)
+    np.testing.assert_allclose(losses(tmp_path), losses(finished_run)[:13], rtol=1e-5)
 
 
 def test_accumulation_gives_the_same_run(finished_run, train_flags, tmp_path):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
+from vhred_jax.corpus.records import Given
 from vhred_jax.errors import UserError
 from vhred_jax.presets import make_config
 
@@ -20,14 +21,14 @@ if TYPE_CHECKING:
     from vhred_jax.decoding.generate import Generated
     from vhred_jax.decoding.writer import Writer
     from vhred_jax.evaluation.figures import Evaluation
-    from vhred_jax.evaluation.per_reply import Latents, ReplyScore
+    from vhred_jax.evaluation.per_reply import ReplyScore
     from vhred_jax.evaluation.score import Texts
+    from vhred_jax.inference.programs import Latents
     from vhred_jax.reporting.table import Table
     from vhred_jax.runs.folder import RunRecord
     from vhred_jax.runs.selection import Selection
 
 PathLike = str | Path
-Turns = Sequence[str]
 
 
 class Run:
@@ -56,11 +57,11 @@ class Run:
 
         return Writer(load_trained(self.folder.path, self.checkpoint))
 
-    def reply(self, context: Turns, decoding: Decoding = Decoding()) -> str:
+    def reply(self, context: Given, decoding: Decoding = Decoding()) -> str:
         """The next turn after these."""
         return next(self.generate([context], decoding)).replies[0]
 
-    def generate(self, contexts: Iterable[Turns], decoding: Decoding = Decoding()) -> Iterator[Generated]:
+    def generate(self, contexts: Iterable[Given], decoding: Decoding = Decoding()) -> Iterator[Generated]:
         """The replies to each context, in order. `contexts` may be a stream of any length."""
         writer = self.writer
         from vhred_jax.decoding.generate import generate
@@ -74,14 +75,14 @@ class Run:
 
         return Conversation(writer, decoding)
 
-    def score(self, dialogues: Iterable[Turns], scoring: Scoring = Scoring()) -> list[list[ReplyScore]]:
+    def score(self, dialogues: Iterable[Given], scoring: Scoring = Scoring()) -> list[list[ReplyScore]]:
         """For each dialogue, the likelihood of every turn but its first."""
         trained = self.writer.trained
         from vhred_jax.evaluation.per_reply import reply_scores
 
         return reply_scores(trained, dialogues, scoring)
 
-    def latents(self, dialogues: Iterable[Turns]) -> list[Latents]:
+    def latents(self, dialogues: Iterable[Given]) -> list[Latents]:
         """For each dialogue, the prior and posterior of every turn but its first."""
         trained = self.writer.trained
         from vhred_jax.evaluation.per_reply import reply_latents

@@ -4,6 +4,7 @@ import dataclasses
 from functools import partial
 
 from vhred_jax.errors import UserError
+from vhred_jax.model.families import FAMILY_NAMES
 from vhred_jax.settings import Settings, setting
 
 BUILT_IN_CORPUS = "chitchat"
@@ -14,11 +15,21 @@ FORMAT_NAMES = ("json", "markers", "table", "ubuntu", "cornell", "parlai", "conv
 SEED_LIMIT = 2**32
 DEFAULT_EPOCHS = 2
 
-_HIERARCHICAL = ("vhred", "hred")
+# Each pair does one job in two ways, and zero turns either off.
+RIVALS = {
+    ("steps", "epochs"): "set the run's length",
+    ("kl_floor", "free_bits"): "say how much KL is free",
+    ("kl_anneal_steps", "kl_cycles"): "say how the KL weight rises",
+}
+
+_WITH_LATENT = ("vhred", "vhcr")
+_HIERARCHICAL = (*_WITH_LATENT, "hred")
+_MOST_LAYERS = 8
 _data = partial(setting, group="Data")
 _model = partial(setting, group="Model")
 _hierarchy = partial(setting, group="Model", models=_HIERARCHICAL)
-_latent = partial(setting, group="Latent", models=("vhred",))
+_latent = partial(setting, group="Latent", models=_WITH_LATENT)
+_remedy = partial(setting, group="Keeping the latent in use", models=_WITH_LATENT)
 _training = partial(setting, group="Training")
 _batches = partial(setting, group="Batches")
 _monitoring = partial(setting, group="Validation, logs and checkpoints")
@@ -52,14 +63,28 @@ class Config(Reading):
     vocabulary_size: int = _data(8000, "Most token types, with the unknown and end tokens.", at_least=3)
     pad_vocabulary: bool = _data(False, "Keep the softmax at vocabulary_size where the corpus has fewer types.")
 
-    model: str = _model("vhred", "hred has no latent; lm has no encoder or context.", choices=(*_HIERARCHICAL, "lm"))
+    model: str = _model(
+        "vhred",
+        "vhcr has one more latent, for the whole conversation; hred has none; lm has no encoder or context.",
+        choices=(*_HIERARCHICAL, "lm"),
+    )
     embedding_size: int = _model(128, "Width of token embeddings.", at_least=1)
     encoder: str = _hierarchy("bidirectional", "Directions of the turn encoder.", choices=("forward", "bidirectional"))
     encoder_size: int = _hierarchy(64, "Width of the encoder GRU, per direction.", at_least=1)
+    encoder_layers: int = _hierarchy(1, "Stacked layers in the encoder.", at_least=1, at_most=_MOST_LAYERS)
     context_size: int = _hierarchy(128, "Width of the context GRU.", at_least=1)
+    context_layers: int = _hierarchy(1, "Stacked layers in the context GRU.", at_least=1, at_most=_MOST_LAYERS)
     context_projection: bool = _hierarchy(False, "Put a tanh layer between the encoder and the context GRU.")
     decoder: str = _model("gru", "The decoder's cell.", choices=("gru", "lstm"))
     decoder_size: int = _model(256, "Width of the decoder.", at_least=1)
+    decoder_layers: int = _model(1, "Stacked layers in the decoder.", at_least=1, at_most=_MOST_LAYERS)
+    attention_tokens: int = _hierarchy(
+        0, "The decoder attends to this many of the history's last tokens, and can copy them.", at_least=0, at_most=1024
+    )
+    speakers: int = _hierarchy(
+        0, "Learn an embedding for this many speakers, those with the most turns.", at_least=0, at_most=1_000_000
+    )
+    speaker_size: int = _hierarchy(32, "Width of speaker embeddings.", at_least=1)
     conditioning: str = _hierarchy(
         "every_step",
         "How context and z reach the decoder: its initial state only, also every step, or through a learned gate.",
@@ -84,11 +109,28 @@ class Config(Reading):
         choices=("counted", "scaled", "paper"),
     )
 
+    latent_family: str = _latent(
+        "gaussian",
+        "The distribution of z. hybrid is half Gaussian and half piecewise constant. mixture is a prior of several "
+        "Gaussians, with a Gaussian posterior.",
+        choices=FAMILY_NAMES,
+    )
     latent_size: int = _latent(16, "Dimensions of z.", at_least=1)
-    latent_hidden_size: int = _latent(128, "Width of the two hidden layers of prior and posterior.", at_least=1)
+    latent_hidden_size: int = _latent(128, "Width of the hidden layers of prior and posterior.", at_least=1)
     variance_scale: float = _latent(1.0, "Factor on the softplus that gives the variance.", above=0)
-    kl_anneal_steps: int = _latent(100, "Steps over which the KL weight rises from 0 to 1.", at_least=0)
-    kl_floor: float = _latent(4.0, "Nats per turn below which a batch's mean KL is not penalised.", at_least=0)
+    latent_pieces: int = _latent(3, "Pieces in each piecewise-constant dimension.", at_least=2, at_most=100)
+    prior_components: int = _latent(3, "Gaussians in a mixture prior.", at_least=2, at_most=100)
+    pooled_posterior: bool = _latent(False, "The posterior reads the maximum of the encoder's states, not the last.")
+    conversation_size: int = _latent(16, "Dimensions of the conversation's latent.", at_least=1, models=("vhcr",))
+
+    kl_floor: float = _remedy(4.0, "Nats per turn below which a batch's mean KL is not penalised.", at_least=0)
+    free_bits: float = _remedy(0.0, "The same for each dimension on its own, in place of kl_floor.", at_least=0)
+    kl_anneal_steps: int = _remedy(100, "Steps over which the KL weight rises from 0.", at_least=0)
+    kl_cycles: int = _remedy(0, "Let it rise this many times instead, in the first half of each cycle.", at_least=0)
+    kl_weight: float = _remedy(1.0, "What the KL weight rises to.", above=0)
+    autoencoder_fraction: float = _remedy(0.0, "Share of the run before the KL weight rises.", at_least=0, below=1)
+    bow_weight: float = _remedy(0.0, "Weight of the loss for telling a turn's bag of words from z.", at_least=0)
+    bow_size: int = _remedy(400, "Width of the hidden layer that predicts the bag of words.", at_least=1)
 
     seed: int = _training(0, "Decides initial weights, data order and all noise.", at_least=0, below=SEED_LIMIT)
     steps: int = _training(0, "Length of the run in updates; 0 if unset.", at_least=0, below=2**31)
@@ -105,10 +147,26 @@ class Config(Reading):
         "linear", "The rate after warm-up: falling to zero, or flat.", choices=("linear", "constant")
     )
     warmup_fraction: float = _training(0.02, "Share of the run over which the rate rises.", at_least=0, below=1)
+    weight_averaging: float = _training(
+        0.0,
+        "Validate and keep a moving average of the weights, which decays by this factor a step; 0 for none.",
+        at_least=0,
+        below=1,
+    )
     weight_decay: float = _training(0.05, "Decoupled weight decay on matrices.", at_least=0)
     clip_norm: float = _training(1.0, "Largest global gradient norm.", above=0)
     dropout: float = _training(0.05, "Rate on embeddings and decoder outputs, one mask per turn.", at_least=0, below=1)
     word_drop: float = _training(0.0, "Chance that a decoder input becomes the unknown token.", at_least=0, below=1)
+    utterance_drop: float = _training(
+        0.0,
+        "Chance that the context GRU reads a learned vector in place of a turn. Presets give vhcr 0.25.",
+        at_least=0,
+        below=1,
+        models=_HIERARCHICAL,
+    )
+    speaker_drop: float = _training(
+        0.1, "Chance that a turn's speaker counts as unknown.", at_least=0, below=1, models=_HIERARCHICAL
+    )
     score_first_turn: bool = _training(True, "Also learn each dialogue's first turn, as the paper does.")
 
     batch_tokens: int = _batches(1024, "Most decoded tokens in a step, over all devices.", at_least=2)
@@ -140,8 +198,11 @@ class Config(Reading):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.steps and self.epochs:
-            raise UserError(f"--steps={self.steps} and --epochs={self.epochs:g} both set the run's length: give one.")
+        for (one, other), job in RIVALS.items():
+            if (first := getattr(self, one)) and (second := getattr(self, other)):
+                raise UserError(f"--{one}={first:g} and --{other}={second:g} both {job}: give one.")
+        if clash := self.has_latent and self._latent_clash():
+            raise UserError(clash)
         if self.vectors and self.init_from:
             raise UserError("--vectors and --init_from both set the first embeddings: give one.")
         if self.max_turn_tokens > self.batch_tokens:
@@ -150,11 +211,36 @@ class Config(Reading):
                 "a turn must fit in a batch. Lower the first or raise the second."
             )
 
+    def _latent_clash(self) -> str | None:
+        if self.model == "vhcr" and not self.score_first_turn:
+            return "--model=vhcr gives probabilities to whole dialogues only: drop --noscore_first_turn."
+        if self.latent_family == "mixture" and self.free_bits:
+            return "--free_bits needs a KL for each dimension, and --latent_family=mixture has none: use --kl_floor."
+        if self.latent_family == "hybrid" and self.latent_size < 2:
+            return "--latent_family=hybrid needs a --latent_size of 2 or more, for its two kinds of dimension."
+        if self.kl_cycles and self.autoencoder_fraction:
+            return "--kl_cycles begins every cycle as an autoencoder: drop it or --autoencoder_fraction."
+        return None
+
+    def why_unused(self, name: str) -> str | None:
+        """The choice under which this setting changes nothing, as a flag."""
+        if (models := self.declarations()[name].models) and self.model not in models:
+            return f"--model={self.model}"
+        needs = {
+            "latent_pieces": ("latent_family", self.latent_family not in ("gaussian", "mixture")),
+            "prior_components": ("latent_family", self.latent_family not in ("gaussian", "piecewise", "hybrid")),
+            "variance_scale": ("latent_family", self.latent_family != "piecewise" or self.model == "vhcr"),
+            "bow_size": ("bow_weight", self.bow_weight > 0),
+            "speaker_size": ("speakers", self.speakers > 0),
+            "speaker_drop": ("speakers", self.speakers > 0),
+        }
+        choice, is_used = needs.get(name, ("", True))
+        return None if is_used else f"--{choice}={getattr(self, choice)}"
+
     def architecture(self) -> "Config":
         """Only what trained weights need in order to run. All else, the precision too, is at its default."""
-        names = [name for name, each in self.declarations().items() if each.group == "Model" and name != "initializer"]
-        names += ["latent_size", "latent_hidden_size", "variance_scale", "score_first_turn"]
-        return Config(**{name: getattr(self, name) for name in names})
+        names = [name for name, each in self.declarations().items() if each.group in ("Model", "Latent")]
+        return Config(**{name: getattr(self, name) for name in [*names, "score_first_turn"] if name != "initializer"})
 
     @property
     def has_context(self) -> bool:
@@ -162,7 +248,25 @@ class Config(Reading):
 
     @property
     def has_latent(self) -> bool:
-        return self.model == "vhred"
+        return self.model in _WITH_LATENT
+
+    @property
+    def has_conversation_latent(self) -> bool:
+        return self.model == "vhcr"
+
+    @property
+    def window(self) -> int:
+        """How many of the history's tokens the decoder attends to."""
+        return self.attention_tokens * self.has_context
+
+    @property
+    def has_speakers(self) -> bool:
+        return self.has_context and self.speakers > 0
+
+    @property
+    def context_state_size(self) -> int:
+        """Every layer of the context GRU, then the conversation's latent."""
+        return self.context_layers * self.context_size + self.conversation_size * self.has_conversation_latent
 
     @property
     def decodes_first_turn(self) -> bool:
@@ -242,9 +346,10 @@ class Decoding(Settings):
         "then no part of the context. interpolate: --samples even steps between the posterior means of its last two.",
         choices=tuple(GIVEN_REPLIES),
     )
-    latent_temperature: float = _decoding(1.0, "Multiplies the standard deviation of z.", at_least=0, at_most=1000)
+    latent_temperature: float = _decoding(1.0, "Multiplies z's distance from its mean.", at_least=0, at_most=1000)
     turns: int = _decoding(1, "Turns by which each reply continues the dialogue.", at_least=1, at_most=1000)
     seed: int = _decoding(0, "Decides the draws of z and the sampled replies.", at_least=0, below=SEED_LIMIT)
+    speaker: str = _decoding("", "Who replies, in a run with --speakers. By default, whoever is next in the input.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from vhred_jax.config import Config
+from vhred_jax.config import RIVALS, Config
 from vhred_jax.errors import UserError
 
 _TINY = {
@@ -73,7 +73,12 @@ _TWITTER = {
     "learning_rate": 1e-4,
     "kl_anneal_steps": 60_000,
 }
-_PAPER_BY_MODEL: dict[str, dict[str, Any]] = {"vhred": {"word_drop": 0.25}, "lm": {"decoder_size": 2000}}
+_PAPER_BY_MODEL: dict[str, dict[str, Any]] = {
+    "vhred": {"word_drop": 0.25},
+    "vhcr": {"conversation_size": 100},
+    "lm": {"decoder_size": 2000},
+}
+_BY_MODEL = {"vhcr": {"utterance_drop": 0.25}}  # in every preset
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -99,9 +104,9 @@ _FEW_WORDS, _STEPS_ON_FEW_WORDS = 15_000, 300  # on fewer, eight epochs would en
 
 
 def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """`settings` with `overrides` on top. A new length replaces the old one, in whichever unit that was."""
-    replaced = {"steps", "epochs"} if {"steps", "epochs"} & overrides.keys() else set()
-    return {name: value for name, value in settings.items() if name not in replaced} | overrides
+    """`settings` with `overrides` on top. One that is turned on turns off its rival: epochs replace steps, say."""
+    replaced = {other: 0 for pair in RIVALS for one, other in (pair, pair[::-1]) if overrides.get(one)}
+    return settings | {name: type(getattr(Config, name))(0) for name in replaced} | overrides
 
 
 def make_config(
@@ -116,15 +121,15 @@ def make_config(
         raise UserError(f"--preset={preset} is not allowed: it must be one of {', '.join(PRESETS)}.")
     if unknown := sorted(overrides.keys() - Config.declarations().keys()):
         raise UserError(f"There is no setting {unknown[0]!r}. `vhred train --help` lists them.")
-    settings = PRESETS[preset]
+    settings, model = PRESETS[preset], overrides.get("model", Config.model)
     if preset in ("ubuntu", "twitter"):
-        settings = settings | _PAPER_BY_MODEL.get(overrides.get("model", Config.model), {})
+        settings = settings | _PAPER_BY_MODEL.get(model, {})
     elif preset == "default" and corpus_words is not None:
         settings = _sized(corpus_words, overrides.get("tokenizer", Config.tokenizer))
         if overrides.get("max_turn_tokens", 0) > settings.get("batch_tokens", math.inf):
             del settings["batch_tokens"]  # flags that are right together stay so on any corpus
         settings |= {name: getattr(donor, name) for name in _SIZED_LAYERS if donor}
-    return Config(**overridden(settings, overrides))
+    return Config(**overridden(_BY_MODEL.get(model, {}) | settings, overrides))
 
 
 def _sized(words: int, tokenizer: str) -> dict[str, Any]:

@@ -16,8 +16,8 @@ import numpy as np
 
 import vhred_jax
 from vhred_jax.corpus.tokenizers import END, UNKNOWN
-from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.decoding.writer import identities_of
+from vhred_jax.inference.history import Places
 
 BATCH, MAX_REPLY, IMPORTANCE_SAMPLES, FIRST_WORD = 32, 30, 10, 4
 
@@ -76,9 +76,10 @@ def work(run: vhred_jax.Run, job: str, dialogues: list[list[str]]) -> dict[str, 
         perplexity = math.exp(sum(each.nats for each in scores) / tokens)
         return {"tokens": tokens * IMPORTANCE_SAMPLES, "perplexity": perplexity}
     writer, decoding = run.writer, vhred_jax.Decoding(job, min_length=0, max_length=MAX_REPLY, allow_unknown=True)
-    corpus = TokenCorpus.from_text(dialogues, writer.trained.tokenizer)
-    contexts = writer.trained.network.read(writer.trained.device_params, corpus).before[corpus.replies()]
-    replies = writer.replies(contexts, identities_of((turn for each in dialogues for turn in each[:-1]), 0), decoding)
+    history = writer.read(dialogues)
+    places = Places.of_turns(history.corpus, np.flatnonzero(history.corpus.replies()))
+    identities = identities_of((turn for each in dialogues for turn in each[:-1]), 0)
+    replies = writer.replies(history, places, identities, decoding)
     return {"tokens": sum(min(len(reply.turns[0].split()) + 1, MAX_REPLY) for (reply,) in replies)}
 
 

@@ -12,6 +12,7 @@ from vhred_jax.batching.grids import TOKEN_STEPS, TURN_STEPS, DecoderGrid, Encod
 from vhred_jax.batching.lanes import Array, GridShape, Lanes, divide, pack, part_capacity
 from vhred_jax.batching.planner import Piece, Planner
 from vhred_jax.config import Config
+from vhred_jax.corpus.tokenizers import END
 from vhred_jax.corpus.tokens import bounds_of
 
 
@@ -21,6 +22,8 @@ class Turns(NamedTuple):
     dialogue: Array  # [turns] these two are the identity from which a turn's noise is drawn
     number: Array  # [turns]
     scored: Array  # [turns] False for leading turns and padding
+    speaker: Array  # [turns]
+    recent: Array  # [turns, attention_tokens] the tokens before each
     piece_start: Array  # [pieces] the first decoded turn of each piece
     carried_from: Array  # [pieces] its row of the carried states; -1 for none
 
@@ -65,10 +68,13 @@ class BatchBuilder:
         lengths = np.pad(corpus.turn_lengths[turn[: len(piece)]], spare)
         decoded = np.pad(within > 0, spare)
         is_first_turn = (corpus.turn_numbers[turn] == 1) & config.decodes_first_turn
+        dialogue, number = corpus.turn_dialogues[turn], corpus.turn_numbers[turn]
         turns = Turns(
-            dialogue=corpus.turn_dialogues[turn].astype(np.int32),
-            number=corpus.turn_numbers[turn].astype(np.int32),
+            dialogue=dialogue.astype(np.int32),
+            number=number.astype(np.int32),
             scored=decoded & (config.score_first_turn | ~is_first_turn),
+            speaker=corpus.turn_speakers[turn].astype(np.int32),
+            recent=corpus.last_tokens(dialogue, number, np.full((len(turn), config.window), END, np.int32)),
             piece_start=np.where(listed, listed_bounds[:-1] + 1, 0).astype(np.int32),
             carried_from=carried_from.astype(np.int32),
         )

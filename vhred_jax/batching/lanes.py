@@ -49,11 +49,6 @@ class Lanes:
     phase_ends: Array  # [widths] the step at which each width gives way to the next
     widths: tuple[int, ...]
 
-    @property
-    def usable_rows(self) -> slice:
-        """All but the last window of rows, which is always padding."""
-        return slice(len(self.position) - self.widths[0])
-
 
 def pack(lengths: np.ndarray, shape: GridShape) -> Lanes:
     """Lay out sequences of these lengths, which must add up to at most `shape.positions`."""

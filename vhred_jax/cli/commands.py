@@ -17,11 +17,11 @@ from vhred_jax.settings import Settings
 def train(given: Given) -> int:
     """Train a model, or resume the same run."""
     chosen = given.make(options.TrainOptions)
-    model = make_config(chosen.preset, **given.of(Config)).model
+    config = make_config(chosen.preset, **given.of(Config))
     # Only typed flags: one flagfile may serve several models.
-    for name, declared in Config.declarations().items():
-        if name in given.typed and declared.models and model not in declared.models:
-            raise UserError(f"--{name} has no meaning with --model={model}: drop one.")
+    for name in Config.declarations():
+        if name in given.typed and (choice := config.why_unused(name)):
+            raise UserError(f"--{name} has no meaning with {choice}: drop it, or change that.")
     api.train(chosen.workdir, chosen.preset, given.make(Cluster), **given.of(Config))
     return 0
 
@@ -108,9 +108,9 @@ def convert(given: Given) -> int:
     prepared = prepare(chosen.data, given.make(Reading))
     overview.describe(prepared)
     if chosen.out:
-        logging.getLogger(__name__).info("Wrote %s.", convert.write(prepared, chosen.out))
+        logging.getLogger(__name__).info("Wrote %s.", convert.write(prepared, chosen.out, chosen.keep_speakers))
     else:
-        convert.write_lines(prepared, sys.stdout)
+        convert.write_lines(prepared, sys.stdout, chosen.keep_speakers)
     return 0
 
 

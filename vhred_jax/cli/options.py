@@ -118,3 +118,4 @@ class ConvertOptions(Settings):
     out: str = _output(
         "", "FILE.jsonl for one file, a folder for split files, or tfds:NAME. By default, standard output."
     )
+    keep_speakers: bool = _output(False, "Also write who speaks each turn, for training with --speakers.")

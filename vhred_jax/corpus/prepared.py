@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +18,7 @@ from vhred_jax.corpus import scan
 from vhred_jax.corpus.cache import cached
 from vhred_jax.corpus.chunks import Spelling, WordChunk
 from vhred_jax.corpus.lexicon import Lexicon
-from vhred_jax.corpus.records import Record, Skipped
+from vhred_jax.corpus.records import Record, Skipped, as_bytes, json_line
 from vhred_jax.corpus.sources import UNSPLIT, Source, open_source
 from vhred_jax.corpus.splits import splits_to_make
 from vhred_jax.corpus.tokenizers import END, TOKENIZERS, Tokenizer
@@ -48,9 +49,15 @@ class Prepared:
     def size(self, split: str) -> int:
         return self.summary["splits"][split]["dialogues"]
 
-    def fingerprints(self) -> dict[str, str]:
-        """A hash of each split's text and order, whatever files it came from."""
-        return {split: self.summary["splits"][split]["sha256"] for split in SPLITS}
+    def fingerprints(self, with_speakers: bool = False) -> dict[str, str]:
+        """A hash of each split's text and order, whatever files it came from; and one of who speaks."""
+        found = {split: self.summary["splits"][split]["sha256"] for split in SPLITS}
+        if with_speakers:
+            sha256 = hashlib.sha256()
+            for names in itertools.chain.from_iterable(map(self.speakers, SPLITS)):
+                sha256.update(as_bytes(names) + b"\n")
+            found["speaker"] = sha256.hexdigest()
+        return found
 
     def seen(self, split: str) -> np.ndarray:
         """[the split's dialogues] whether each has a duplicate or near-duplicate in the training split."""
@@ -62,8 +69,12 @@ class Prepared:
         if split and not self.size(split):
             raise UserError(f"{self.source.name} has no {split} split with a dialogue of two turns or more.")
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str, with_speakers: bool = False) -> Iterator[Record]:
         """The split's dialogues from the cache, with each run of white space as one space."""
+        if with_speakers:
+            pairs = zip(self.records(split), self.speakers(split), strict=True)
+            yield from (record._replace(speakers=names) for record, names in pairs)
+            return
         for chunk in self._chunks(split):
             yield from chunk.records()
 
@@ -104,6 +115,16 @@ class Prepared:
             )
             for split in SPLITS
         }
+
+    def speakers(self, split: str) -> Iterator[list[str]]:
+        """For each of the split's dialogues, who speaks each turn. Read apart, since few runs ask."""
+
+        def build(folder: Path) -> None:
+            with (folder / "speakers.jsonl").open("w", encoding="utf-8") as file:
+                file.writelines(json_line(record.speaker_names) for _, record in self.source.records(Skipped()))
+
+        with (cached("speakers", self.folder.name, build) / "speakers.jsonl").open(encoding="utf-8") as file:
+            yield from map(json.loads, itertools.compress(file, self._members(split)))
 
     def _word_counts(self) -> dict[str, int]:
         return json.loads((self.folder / scan.WORD_COUNTS).read_text())

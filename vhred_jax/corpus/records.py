@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vhred_jax.errors import UserError
@@ -22,18 +22,52 @@ class Record(NamedTuple):
     distractors: Sequence[str] = ()  # false candidates for the last turn, kept for ranking
     thread: str = ""  # dialogues of one thread share turns, so they must stay in one split
     references: Sequence[Sequence[str]] = ()  # for each turn, the replies to it that are held to be good
+    speakers: Sequence[object] = ()  # of each turn, as the source gives them. A context may name the next one too
+
+    @property
+    def speaker_names(self) -> list[str]:
+        """At least one for each turn; empty where it is not known."""
+        names = ["" if each is None else str(each).encode(errors="replace").decode().strip() for each in self.speakers]
+        return names + [""] * (len(self.turns) - len(names))
+
+    def speaker_at(self, turn: int) -> str:
+        """Where that is past the last one named, the speakers are taken to alternate."""
+        names = self.speaker_names
+        while turn >= len(names):
+            turn -= 2
+        return names[turn] if turn >= 0 else ""
 
     @property
     def extras(self) -> dict[str, Any]:
         """What it has for evaluation besides its turns."""
         return {name: list(value) for name in ("distractors", "references") if (value := getattr(self, name))}
 
+    def before(self, turn: int) -> "Record":
+        """The context of this turn, with who speaks it."""
+        return Record(self.turns[:turn], speakers=self.speakers[: turn + 1])
+
     def references_for(self, turn: int) -> list[str]:
         """What a reply in this turn's place is compared with: the turn itself, unless the corpus lists others."""
         return list((turn <= len(self.references) and self.references[turn - 1]) or [self.turns[turn]])
 
-    def to_line(self) -> str:
-        return json_line({"turns": self.turns} | self.extras)
+    def to_line(self, with_speakers: bool = False) -> str:
+        speakers = {"speakers": self.speaker_names} if with_speakers and any(self.speaker_names) else {}
+        return json_line({"turns": self.turns} | self.extras | speakers)
+
+
+Given = Sequence[str] | Mapping[str, Sequence[str]] | Record  # a dialogue from a program
+
+
+def checked_record(given: Given) -> Record:
+    """A list of turns, or `{"turns": [...], "speakers": [...]}`."""
+    if isinstance(given, Record):
+        return given
+    if not isinstance(given, Mapping) or "turns" not in given:
+        return Record(checked_dialogue(given))  # type: ignore[arg-type]
+    turns, speakers = checked_dialogue(given["turns"]), given.get("speakers") or ()
+    if speakers and (not isinstance(speakers, list | tuple) or len(speakers) - len(turns) not in (0, 1)):
+        raise UserError('"speakers" must list a name for each turn, and in a context may add who replies.')
+    return Record(turns, speakers=speakers)
 
 
 def checked_dialogue(turns: Sequence[str]) -> Dialogue:
@@ -56,13 +90,13 @@ def json_line(value: object) -> str:
     return (line if line.isascii() else line.translate(_LINE_BREAKS)) + "\n"
 
 
-def merge_speakers(messages: Iterable[tuple[object, str]]) -> Dialogue:
-    """(speaker, text) pairs -> turns. A named speaker's consecutive messages make one turn."""
+def merge_speakers(messages: Iterable[tuple[object, str]]) -> Record:
+    """From (speaker, text) pairs. A named speaker's consecutive messages make one turn."""
     turns: list[list[str]] = []
-    previous = None
+    speakers: list[object] = []
     for speaker, text in messages:
-        if speaker in (None, "") or speaker != previous:
+        if speaker in (None, "") or not speakers or speaker != speakers[-1]:
             turns.append([])
+            speakers.append(speaker)
         turns[-1].append(text)
-        previous = speaker
-    return [" ".join(texts) for texts in turns]
+    return Record([" ".join(texts) for texts in turns], speakers=speakers)

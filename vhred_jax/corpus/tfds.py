@@ -16,7 +16,7 @@ from vhred_jax.corpus.formats.chat import record_of
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.errors import UserError
 
-_FEATURES = ("turns", "distractors", "references")
+_FEATURES = ("turns", "distractors", "references", "speakers")
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
@@ -52,19 +52,20 @@ def read_shards(folder: Path, shards: list[Path], key: str, skipped: Skipped) ->
             raise UserError(f"{shard} cannot be read: {error}") from None
 
 
-def write_dataset(name: str, splits: Mapping[str, Iterable[Record]]) -> Path:
+def write_dataset(name: str, splits: Mapping[str, Iterable[Record]], with_speakers: bool) -> Path:
     """Build the dataset in TFDS's data folder, in the order given."""
     if not _NAME.fullmatch(name):
         raise UserError(f"tfds:{name} is not a dataset name: use lower-case letters, digits and underscores.")
     root = _data_folder()
     if any((root / name).glob("**/dataset_info.json")):
         raise UserError(f"{root / name} already exists. Choose another name, or delete it.")
+    features = _FEATURES if with_speakers else _FEATURES[:-1]
 
     class Dialogues(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self) -> tfds.core.DatasetInfo:
-            texts = {key: tfds.features.Sequence(tfds.features.Text()) for key in _FEATURES}
+            texts = {key: tfds.features.Sequence(tfds.features.Text()) for key in features}
             return tfds.core.DatasetInfo(
                 builder=self, features=tfds.features.FeaturesDict(texts), disable_shuffling=True
             )
@@ -75,7 +76,8 @@ def write_dataset(name: str, splits: Mapping[str, Iterable[Record]]) -> Path:
         def _generate_examples(self, records: Iterable[Record]) -> Iterator[tuple[int, dict[str, Any]]]:
             for number, record in enumerate(records):
                 references = ["\n".join(" ".join(text.split()) for text in each) for each in record.references]
-                yield number, dict(zip(_FEATURES, (record.turns, list(record.distractors), references), strict=True))
+                values = (record.turns, list(record.distractors), references, record.speaker_names)
+                yield number, dict(zip(features, values, strict=False))
 
     Dialogues.name = name
     builder = Dialogues(data_dir=root, file_format="array_record")

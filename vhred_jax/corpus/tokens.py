@@ -22,6 +22,7 @@ class TokenCorpus:
     turn_starts: np.ndarray  # [turns] index into tokens
     turn_lengths: np.ndarray  # [turns] with the end token
     dialogue_bounds: np.ndarray  # [dialogues + 1] first turn of each dialogue
+    turn_speakers: np.ndarray  # [turns] 0 where unknown
 
     @classmethod
     def from_text(cls, dialogues: Sequence[Dialogue], tokenizer: Tokenizer) -> "TokenCorpus":
@@ -38,7 +39,8 @@ class TokenCorpus:
     @classmethod
     def from_lengths(cls, tokens: np.ndarray, turn_tokens: np.ndarray, dialogue_turns: np.ndarray) -> "TokenCorpus":
         """`tokens` has one end token at the back, which keeps every start a valid index even if its turn is empty."""
-        return cls(tokens, bounds_of(turn_tokens)[:-1], turn_tokens + 1, bounds_of(dialogue_turns))
+        unknown = np.zeros(len(turn_tokens), np.uint8)
+        return cls(tokens, bounds_of(turn_tokens)[:-1], turn_tokens + 1, bounds_of(dialogue_turns), unknown)
 
     def __len__(self) -> int:
         return len(self.dialogue_bounds) - 1
@@ -69,10 +71,22 @@ class TokenCorpus:
         inside = (position >= 0) & (position < self.turn_lengths[turn] - 1)
         return np.where(inside, self.tokens[self.turn_starts[turn] + position * inside], END).astype(np.int32)
 
+    def last_tokens(self, dialogues: np.ndarray, turns: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        """`earlier` [rows, count], moved up by the tokens of each dialogue's first `turns` turns."""
+        first, count = self.dialogue_bounds[dialogues], earlier.shape[1]
+        place = self.turn_bounds[first + turns][:, None] + np.arange(-count, 0)
+        offset = place - self.turn_bounds[first][:, None]
+        inside, tokens = offset >= 0, np.take_along_axis(earlier, np.minimum(offset, -1), axis=1)
+        turn = np.searchsorted(self.turn_bounds, place[inside], side="right") - 1
+        tokens[inside] = self.token_at(turn, place[inside] - self.turn_bounds[turn])
+        return tokens
+
+    def spoken_by(self, speakers: np.ndarray) -> "TokenCorpus":
+        return dataclasses.replace(self, turn_speakers=speakers)
+
     def chosen(self, mask: np.ndarray) -> "TokenCorpus":
         """Only the dialogues in `mask`."""
-        turns, bounds = mask[self.turn_dialogues], bounds_of(np.diff(self.dialogue_bounds)[mask])
-        return TokenCorpus(self.tokens, self.turn_starts[turns], self.turn_lengths[turns], bounds)
+        return self._view(mask[self.turn_dialogues], bounds_of(np.diff(self.dialogue_bounds)[mask]))
 
     def shortened(self, limit: int) -> "TokenCorpus":
         """Every turn cut to at most `limit` tokens, its end token among them."""
@@ -86,6 +100,7 @@ class TokenCorpus:
             np.insert(self.turn_starts, firsts, 0),
             np.insert(self.turn_lengths, firsts, 1),
             self.dialogue_bounds + np.arange(len(self) + 1),
+            np.insert(self.turn_speakers, firsts, 0),
         )
 
     def blocks(self, turns: int) -> Iterator["TokenCorpus"]:
@@ -94,10 +109,10 @@ class TokenCorpus:
         while first < len(self):
             stop = min(int(np.searchsorted(self.dialogue_bounds, self.dialogue_bounds[first] + turns)), len(self))
             bounds = self.dialogue_bounds[first : stop + 1]
-            span = slice(bounds[0], bounds[-1])
-            yield TokenCorpus(self.tokens, self.turn_starts[span], self.turn_lengths[span], bounds - bounds[0])
+            yield self._view(slice(bounds[0], bounds[-1]), bounds - bounds[0])
             first = stop
 
+    @functools.cached_property
     def history_checksums(self) -> np.ndarray:
         """[turns] a hash of each turn and those before it: an identity that no other dialogue or later turn moves."""
         checksums: list[int] = []
@@ -113,6 +128,10 @@ class TokenCorpus:
             counts += np.bincount(self.tokens[start : start + 2**20], minlength=size)
         counts[END] = len(self.turn_lengths)
         return counts
+
+    def _view(self, turns: np.ndarray | slice, bounds: np.ndarray) -> "TokenCorpus":
+        starts, lengths = self.turn_starts[turns], self.turn_lengths[turns]
+        return TokenCorpus(self.tokens, starts, lengths, bounds, self.turn_speakers[turns])
 
 
 def bounds_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -2,12 +2,11 @@
 
 import dataclasses
 
-import numpy as np
-
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Dialogue, checked_dialogue
 from vhred_jax.decoding.writer import FEW_REQUESTS, Writer, identities_of
 from vhred_jax.errors import UserError
+from vhred_jax.inference.history import History, Places
 
 
 class Conversation:
@@ -25,13 +24,17 @@ class Conversation:
 
     def reset(self) -> None:
         self.turns: Dialogue = []
-        self._asked: np.ndarray | None = None  # the context up to the last message, without the reply to it
+        self._asked: History | None = None  # up to the last message, without the reply to it
         self._attempts = 0
 
     def say(self, message: str) -> list[str]:
         """Add a message, and get `decoding.samples` replies. The first of them joins the dialogue."""
-        unread = checked_dialogue([*self.turns[-1:], message])
-        self._asked, self._attempts = self._writer.read([unread], self._asked).final, 0
+        # VHCR infers its g from all turns, so it has no state to go on from.
+        if self._asked is None or self._writer.trained.model.config.has_conversation_latent:
+            unread, so_far = [*self.turns, message], None
+        else:
+            unread, so_far = [self.turns[-1], message], self._asked.at(Places.after(self._asked.corpus))
+        self._asked, self._attempts = self._writer.read([checked_dialogue(unread)], so_far), 0
         self.turns += [message, ""]
         return self.again(self.decoding.samples)
 
@@ -42,7 +45,8 @@ class Conversation:
         _check_count(count)
         identity = identities_of(self.turns[-2:-1], len(self.turns) // 2 - 1)
         decoding = dataclasses.replace(self.decoding, samples=count)
-        (replies,) = self._writer.replies(self._asked, identity, decoding, first_sample=self._attempts)
+        end = Places.after(self._asked.corpus)
+        (replies,) = self._writer.replies(self._asked, end, identity, decoding, first_sample=self._attempts)
         self._attempts += count
         self.turns[-1] = replies[0].turns[0]
         return [reply.turns[0] for reply in replies]

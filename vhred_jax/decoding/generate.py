@@ -1,12 +1,15 @@
 """A stream of contexts in, a stream of replies out, in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from vhred_jax.config import Decoding
-from vhred_jax.corpus.records import Dialogue, checked_dialogue, json_line
+from vhred_jax.corpus.records import Dialogue, Given, Record, checked_record, json_line
 from vhred_jax.decoding.writer import Writer, identities_of
 from vhred_jax.errors import UserError
+from vhred_jax.inference.history import Places
 
 _BLOCK_REPLIES, _BLOCK_TURNS, _BLOCK_CHARACTERS = 8192, 32_768, 2**23
 
@@ -33,18 +36,20 @@ class Generated(NamedTuple):
         return json_line(line)
 
 
-def generate(writer: Writer, dialogues: Iterable[Sequence[str]], decoding: Decoding) -> Iterator[Generated]:
+def generate(writer: Writer, dialogues: Iterable[Given], decoding: Decoding) -> Iterator[Generated]:
     """The replies to each dialogue, in order. An empty context asks for a dialogue's first turn."""
     writer.check(decoding)
     done = 0
     for block in _blocks(dialogues, max(1, _BLOCK_REPLIES // decoding.samples)):
-        parted = [_parted(writer, each, place, decoding) for place, each in enumerate(block, done)]
+        parted = [_parted(writer, each.turns, place, decoding) for place, each in enumerate(block, done)]
         contexts, given = map(list, zip(*parted, strict=True))
-        states, identities = writer.read(contexts).final, identities_of(("".join(each[-1:]) for each in contexts), done)
-        posteriors = tuple(writer.posterior(states, list(replies)) for replies in zip(*given, strict=True))
-        for (context, own), replies in zip(
-            parted, writer.replies(states, identities, decoding, posteriors), strict=True
-        ):
+        history, identities = writer.read(contexts), identities_of(("".join(each[-1:]) for each in contexts), done)
+        encoded = [writer.read([[text] for text in texts]).encoded for texts in zip(*given, strict=True)]
+        repliers, partners = _speakers(writer, block, contexts)
+        written = writer.replies(
+            history, Places.after(history.corpus, repliers), identities, decoding, encoded, 0, partners
+        )
+        for (context, own), replies in zip(parted, written, strict=True):
             yield Generated(context, own, [each.turns for each in replies], [each.nats for each in replies])
         done += len(block)
 
@@ -64,11 +69,19 @@ def _parted(writer: Writer, dialogue: Dialogue, place: int, decoding: Decoding) 
     return dialogue[:cut], dialogue[cut:]
 
 
-def _blocks(dialogues: Iterable[Sequence[str]], most: int) -> Iterator[list[Dialogue]]:
+def _speakers(writer: Writer, records: list[Record], contexts: list[Dialogue]) -> np.ndarray:
+    """[2, contexts] who speaks next, and who after that."""
+    if not (cast := writer.trained.cast).names:
+        return np.zeros((2, len(records)), np.int32)
+    pairs = list(zip(records, map(len, contexts), strict=True))
+    return np.stack([cast.numbers(record.speaker_at(turn + ahead) for record, turn in pairs) for ahead in (0, 1)])
+
+
+def _blocks(dialogues: Iterable[Given], most: int) -> Iterator[list[Record]]:
     block, turns, characters = [], 0, 0
-    for dialogue in map(checked_dialogue, dialogues):
-        block.append(dialogue)
-        turns, characters = turns + len(dialogue), characters + sum(map(len, dialogue))
+    for record in map(checked_record, dialogues):
+        block.append(record)
+        turns, characters = turns + len(record.turns), characters + sum(map(len, record.turns))
         if len(block) == most or turns > _BLOCK_TURNS or characters > _BLOCK_CHARACTERS:
             yield block
             block, turns, characters = [], 0, 0

@@ -1,4 +1,4 @@
-"""What every decoding method shares: z, one step of the decoder, and the tokens that are not allowed next."""
+"""What every decoding method shares: one step of the decoder, and the tokens that are not allowed next."""
 
 from typing import Any, NamedTuple
 
@@ -7,16 +7,15 @@ import jax.numpy as jnp
 
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.tokenizers import END, UNKNOWN
-from vhred_jax.model.dialogue import DialogueModel
-from vhred_jax.model.latent import Gaussian
+from vhred_jax.model.dialogue import DialogueModel, Situation
 from vhred_jax.objective import noise
 
 
 class Requests(NamedTuple):
     """A row per reply to write."""
 
-    context: Any  # [rows, carried]
-    latent: Gaussian | None  # to draw z from
+    situation: Situation
+    z: Any  # [rows, latent], or None
     identity: Any  # [rows, 4] the context's identity, the sample and the turn; with the seed, all noise
 
 
@@ -41,8 +40,8 @@ class Stepping:
         """Ids from `known_tokens` on have no text."""
         self.decoding, self.temperature, requests = decoding, job.temperature, job.requests
         self.keys = noise.fold(noise.root_key(job.seed), *requests.identity.T)
-        z = requests.latent and requests.latent.sample(noise.latent_noise(self.keys, model.config.latent_size))
-        self.initial, self._steering = model.begin_turn(requests.context, z)  # type: ignore[arg-type]
+        self.initial, self._steering = model.begin_turn(requests.situation, requests.z)
+        self._recent = requests.situation.recent
         self._model, self._params = model.clone(), dict(model.variables["params"])
         # Whole groups from the start: padding the logits at every step would take a quarter of the time.
         spare = -model.vocabulary_size % _group_width(model.vocabulary_size)
@@ -60,8 +59,10 @@ class Stepping:
         model = self._model.bound(self._params)  # a bound module cannot cross into a traced loop
         previous = tokens[jnp.arange(len(tokens)), lengths - 1]  # the last column is always the end token
         steering = jax.tree.map(lambda each: each[requests], self._steering)
-        features, states = model.decoder.step(states, model.embed_for_decoder(previous), steering)
-        return self._output.logits(features), states
+        decoded = model.decoder.step(states, model.embed_for_decoder(previous), steering)
+        features, pointer = model.predict(decoded, self._recent[requests])
+        logits = self._output.logits(features)
+        return pointer.mixed_logits(logits) if pointer else logits, decoded.state
 
     def restricted(self, logits: jax.Array, tokens: jax.Array, lengths: jax.Array) -> jax.Array:
         """`logits` with minus infinity for what may not come next. At the greatest length, only the end may."""

@@ -1,25 +1,25 @@
-"""Contexts as states in, replies as text out: the host's side of decoding."""
+"""Places in dialogues in, replies as text out: the host's side of decoding."""
 
 import dataclasses
+import difflib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from vhred_jax.config import Decoding
-from vhred_jax.corpus.records import Dialogue
+from vhred_jax.corpus.records import Dialogue, Record
 from vhred_jax.corpus.tokenizers import END
-from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.decoding.beam import BeamSearch
+from vhred_jax.decoding.latents import LatentChoice
 from vhred_jax.decoding.pool import work_through
 from vhred_jax.decoding.sampling import Sampling
 from vhred_jax.decoding.stepping import Job, Requests, Stepping, Written
 from vhred_jax.errors import UserError
-from vhred_jax.inference.network import History
-from vhred_jax.model.dialogue import DialogueModel
-from vhred_jax.model.latent import Gaussian
+from vhred_jax.inference.history import History, Places, rows_of
+from vhred_jax.model.dialogue import DialogueModel, Situation
 from vhred_jax.runs.trained import TrainedModel
 
 FEW_REQUESTS = 32  # up to here a small program serves, which compiles and starts sooner
@@ -65,8 +65,8 @@ class Writer:
     def __init__(self, trained: TrainedModel) -> None:
         self.trained, self._network, self._params = trained, trained.network, trained.device_params
 
-    def read(self, dialogues: list[Dialogue], initial: np.ndarray | None = None) -> History:
-        return self._network.read(self._params, TokenCorpus.from_text(dialogues, self.trained.tokenizer), initial)
+    def read(self, dialogues: list[Dialogue], initial: Situation | None = None) -> History:
+        return self.trained.read(self.trained.tokenized(list(map(Record, dialogues))), initial)
 
     def check(self, decoding: Decoding) -> None:
         """Refuse what this model cannot do."""
@@ -75,59 +75,68 @@ class Writer:
             raise UserError(f"--latent and --latent_temperature have no meaning here: an {config.model} has no z.")
         if decoding.min_length > usable and (decoding.no_repeat_ngram or not usable):
             raise UserError(f"This model has too few tokens ({usable}) for --min_length={decoding.min_length}.")
-
-    def posterior(self, context: np.ndarray, replies: list[str]) -> Gaussian:
-        return self._network.latents(self._params, context, self.read([[each] for each in replies], context).encoded)[1]
+        if decoding.speaker and decoding.speaker not in (known := self.trained.cast.names):
+            if not known:
+                raise UserError("--speaker has no meaning here: this run was trained without --speakers.")
+            close = ", ".join(map(repr, difflib.get_close_matches(decoding.speaker, known, cutoff=0)))
+            raise UserError(f"This run knows no speaker {decoding.speaker!r}. The nearest names are {close}.")
 
     def replies(
         self,
-        context: np.ndarray,
+        history: History,
+        places: Places,
         identities: np.ndarray,
         decoding: Decoding,
-        posteriors: tuple[Gaussian, ...] = (),
+        given: Sequence[np.ndarray] = (),
         first_sample: int = 0,
+        partners: np.ndarray | None = None,
     ) -> list[list[Reply]]:
-        """`decoding.samples` replies to each context [contexts, carried], with `decoding.given_replies` posteriors."""
+        """`decoding.samples` replies at each place.
+
+        `given` holds the `decoding.given_replies` encoded replies to take z from. `partners` are the speakers of
+        every second turn of a continuation.
+        """
         self.check(decoding)
-        total = len(context) * decoding.samples
+        if decoding.speaker:
+            places = places._replace(speaker=self.trained.cast.numbers([decoding.speaker] * len(identities)))
+        partners = np.zeros(len(identities), np.int32) if partners is None else partners
+        total = len(identities) * decoding.samples
         layout = _Layout.choose(total, decoding)
         replies: list[Reply] = []
         for start in range(0, total, batch := layout.capacity * jax.local_device_count()):
             row, sample = np.divmod(np.arange(start, min(start + batch, total)), decoding.samples)
-            given = jax.tree.map(lambda each, row=row: each[row], posteriors)
-            latent = _given_latent(given, sample, decoding) if given else None
             identity = np.c_[identities[row], first_sample + sample, np.zeros_like(row)].astype(np.uint32)
-            turns = list(self._continued(Requests(context[row], latent, identity), decoding, layout))
-            texts, nats = zip(*turns, strict=True)
+            choice = LatentChoice(self.trained, decoding, identity)
+            situation = history.at(rows_of(places, row), choice.g)
+            requests = Requests(situation, choice.z(situation, rows_of(given, row)), identity)
+            texts, nats = zip(*self._continued(requests, partners[row], decoding, layout), strict=True)
             totals = np.sum(nats, axis=0).tolist() if decoding.method == "beam" else [None] * len(row)
             replies += map(Reply, map(list, zip(*texts, strict=True)), totals)
         return [replies[start : start + decoding.samples] for start in range(0, total, decoding.samples)]
 
-    def _continued(self, requests: Requests, decoding: Decoding, layout: _Layout) -> Iterator[tuple[list[str], Any]]:
+    def _continued(
+        self, requests: Requests, partners: np.ndarray, decoding: Decoding, layout: _Layout
+    ) -> Iterator[tuple[list[str], Any]]:
         """Turn after turn, each read back as text like any other turn, and each with a new z from the prior."""
         texts: list[str] = []
+        speakers = (requests.situation.speaker, partners)
         for turn in range(decoding.turns):
             if turn:
-                context = self.read([[text] for text in texts], requests.context).final
-                requests = Requests(context, None, requests.identity + np.array([0, 0, 0, 1], np.uint32))
-            if requests.latent is None and self._network.config.has_latent:
-                requests = requests._replace(latent=self._prior(requests.context, decoding))
+                history = self.read([[text] for text in texts], requests.situation)
+                situation = history.at(Places.after(history.corpus, speakers[turn % 2]))
+                identity = requests.identity + np.array([0, 0, 0, 1], np.uint32)
+                requests = Requests(situation, LatentChoice(self.trained, decoding, identity).z(situation), identity)
             tokens, nats = self._write(requests, decoding, layout)
             lengths = (tokens == END).argmax(axis=1).tolist()
             texts = [self.trained.tokenizer.decode(ids[:n].tolist()) for ids, n in zip(tokens, lengths, strict=True)]
             yield texts, nats
 
-    def _prior(self, context: np.ndarray, decoding: Decoding) -> Gaussian:
-        no_reply = np.zeros((len(context), self._network.model.encoded_size), np.float32)
-        prior = self._network.latents(self._params, context, no_reply)[0]
-        return _widened(prior, 0 if decoding.latent == "mean" else decoding.latent_temperature)
-
     def _write(self, requests: Requests, decoding: Decoding, layout: _Layout) -> Written:
         """The requests are dealt to the devices like cards."""
-        count, devices = len(requests.context), jax.local_device_count()
+        count, devices = len(requests.identity), jax.local_device_count()
         dealt = np.arange(layout.capacity * devices).reshape(-1, devices).T
         job = Job(
-            jax.tree.map(lambda each: each[np.minimum(dealt, count - 1)], requests),
+            rows_of(requests, np.minimum(dealt, count - 1)),
             (dealt < count).sum(axis=1, dtype=np.int32),
             np.full(devices, decoding.seed, np.uint32),
             np.full(devices, min(decoding.temperature, 1e30), np.float32),
@@ -135,7 +144,7 @@ class Writer:
         way = Decoding(**{name: getattr(decoding, name) for name in _COMPILED_IN})
         program = self._network.compiled(_search, way, layout, self.trained.tokenizer.size)
         row, device = np.divmod(np.arange(count), devices)
-        return jax.tree.map(lambda each: each[device, row], jax.device_get(program(self._params, job)))
+        return rows_of(jax.device_get(program(self._params, job)), (device, row))
 
 
 def identities_of(last_turns: Iterable[str], first_place: int) -> np.ndarray:
@@ -151,14 +160,3 @@ def _search(model: DialogueModel, job: Job, decoding: Decoding, layout: _Layout,
     stepping = Stepping(model, job, decoding, known_tokens)
     search = BeamSearch(stepping) if decoding.method == "beam" else Sampling(stepping)
     return work_through(search, job.count, layout.capacity, layout.widths)
-
-
-def _given_latent(posteriors: tuple[Gaussian, ...], sample: np.ndarray, decoding: Decoding) -> Gaussian:
-    if decoding.latent == "posterior":
-        return _widened(posteriors[0], decoding.latent_temperature)
-    (start, end), share = posteriors, (sample / (decoding.samples - 1)).astype(np.float32)[:, None]
-    return _widened(start._replace(mean=(1 - share) * start.mean + share * end.mean), 0)
-
-
-def _widened(latent: Gaussian, temperature: float) -> Gaussian:
-    return latent._replace(variance=latent.variance * np.float32(temperature**2))

@@ -46,4 +46,4 @@ def map_rows(function: Callable[[Any, Any], Any], shared: Any, rows: Any, per_de
     for start in range(0, count, devices * per_device):
         index = np.minimum(start + np.arange(devices * per_device), count - 1).reshape(devices, per_device)
         results.append(jax.device_get(function(shared, jax.tree.map(lambda each, at=index: each[at], rows))))
-    return jax.tree.map(lambda *parts: np.concatenate(parts).reshape(-1, *parts[0].shape[2:])[:count], *results)
+    return jax.tree.map(lambda *parts: np.concatenate([block for part in parts for block in part])[:count], *results)

@@ -44,7 +44,9 @@ def distinct_statistics(by_context: Tally, by_reply: Tally, replies: list[list[W
             f"distinct_{size}_across_samples": by_context.chosen(has_several).mean(list(map(_distinct_share, pooled))),
         }
     ((commonest, _),) = collections.Counter(flat).most_common(1)
+    different = np.array([len(set(each)) for each in replies])
     return statistics | {
+        "distinct_replies": by_context.chosen(has_several).median(different[has_several]),
         "repetition_rate": by_reply.mean([0 < _distinct_share(ngrams(reply, _REPEATED_RUN)) < 1 for reply in flat]),
         "commonest_reply_share": by_reply.mean([reply == commonest for reply in flat]),
     }

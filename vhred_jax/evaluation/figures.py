@@ -43,6 +43,16 @@ class Tally:
         """The total of `values` over the total of `per`."""
         return self.of(np.divide, values, per)
 
+    def median(self, values: np.ndarray) -> Statistic:
+        """The lower one, of values with few levels: the totals are how many items have each."""
+        levels = np.r_[np.unique(values), np.nan]
+
+        def of_counts(*counts: np.ndarray) -> np.ndarray:
+            so_far = np.cumsum(counts, axis=0)
+            return levels[np.where(so_far[-1] > 0, np.argmax(2 * so_far >= so_far[-1], axis=0), -1)]
+
+        return self.of(of_counts, *(values == level for level in levels))
+
 
 class Figure(NamedTuple):
     value: float  # NaN where there is nothing to measure

@@ -3,11 +3,14 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from vhred_jax.evaluation.figures import Statistic, Tally
 from vhred_jax.evaluation.likelihood import TurnScores
 from vhred_jax.evaluation.sums import active_units
+from vhred_jax.inference.history import rows_of
+from vhred_jax.model.latent import Posterior
 
 MOST_MIXED = 4096  # replies whose posteriors form one aggregate; the mutual information saturates at its logarithm
 RECALL_RANKS = (1, 2, 5)
@@ -36,20 +39,18 @@ def latent_statistics(tally: Tally, scores: TurnScores, seed: int) -> dict[str, 
         "latent_gain_nats_per_reply": tally.mean(scores.latent_gain),
         "active_units": active(scores.mean_shift),
         "active_units_of_posterior_mean": active(scores.posterior_mean),
-        "mutual_information_nats": tally.mean(information(scores.posterior_mean, scores.posterior_variance, seed)),
+        "mutual_information_nats": tally.mean(information(scores.posterior, seed) if scores.posterior else 0.0),
     }
 
 
-def information(mean: np.ndarray, variance: np.ndarray, seed: int) -> np.ndarray:
+def information(posterior: Posterior, seed: int) -> np.ndarray:
     """[replies] log q_i(z_i) - log mean_j q_j(z_i), for z_i drawn from q_i. Its mean is the mutual information."""
-    values, generator = np.zeros(len(mean)), np.random.default_rng(seed)
-    groups = np.array_split(generator.permutation(len(mean)), math.ceil(len(mean) / MOST_MIXED))
-    for group in groups if mean.size else ():
-        centre, precision = mean[group].astype(float), 1 / variance[group].astype(float)
-        z = centre + generator.standard_normal(centre.shape) / np.sqrt(precision)
-        # [z, posteriors], with the square multiplied out so that it is one matrix product
-        log_q = np.c_[z**2, z] @ np.c_[-0.5 * precision, centre * precision].T
-        log_q += 0.5 * np.sum(np.log(precision) - centre**2 * precision, axis=1)
+    count, generator = len(jax.tree.leaves(posterior)[0]), np.random.default_rng(seed)
+    values = np.zeros(count)
+    for group in np.array_split(generator.permutation(count), math.ceil(count / MOST_MIXED)):
+        mixed = rows_of(posterior, group)
+        z = mixed.sample(generator.standard_normal((len(group), mixed.noise_size)))
+        log_q = mixed.log_density_table(np.asarray(z, float))
         peak = log_q.max(axis=1)
         values[group] = log_q.diagonal() - peak
         log_q -= peak[:, None]

@@ -1,5 +1,7 @@
 """The RNN that writes a turn, and the ways in which context and z reach it."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -21,21 +23,33 @@ class Steering(NamedTuple):
     to_gate: jax.Array | None = None  # the condition itself
 
 
+class Decoded(NamedTuple):
+    features: jax.Array  # [rows, features] for the softmax
+    hidden: jax.Array  # [rows, decoder] the layers' outputs, summed
+    state: jax.Array  # [rows, state] of all layers
+
+
 def decoder_cell(config: Config) -> Cell:
     gated = config.has_context and config.conditioning == "gated"
-    condition_size = config.context_size + config.latent_size * config.has_latent
+    condition_size = (
+        config.context_state_size + config.speaker_size * config.has_speakers + config.latent_size * config.has_latent
+    )
     return Cell(config.decoder, config.decoder_size, config.precision, condition_size * gated)
 
 
 class Decoder(nn.Module):
-    """Previous tokens and a condition [context; z] -> the features that the softmax reads."""
+    """Previous tokens and a condition [context; speaker; z] -> the features that the softmax reads.
+
+    In a stack, each further layer reads the sum of the outputs below it, and adds its own.
+    """
 
     config: Config
 
     def setup(self) -> None:
         config, cell = self.config, decoder_cell(self.config)
         self.rnn = Rnn(config, cell)
-        self.bridge = Affine(config, cell.state_size)
+        self.upper = [Rnn(config, dataclasses.replace(cell, gated_size=0)) for _ in range(1, config.decoder_layers)]
+        self.bridge = Affine(config, config.decoder_layers * cell.state_size)
         self.condition_to_cell = Affine(config, cell.gated_size or cell.input_width, use_bias=False)
         self.condition_to_output = Affine(config, config.embedding_size, use_bias=False)
         self.projection = Affine(config, config.embedding_size)
@@ -56,27 +70,34 @@ class Decoder(nn.Module):
 
     def __call__(
         self, lanes: Lanes, embedded: jax.Array, steering: Steering, initial: jax.Array, keep: jax.Array | float = 1.0
-    ) -> tuple[jax.Array, jax.Array]:
-        """Features and states at every row. `steering` is per sequence; `keep` is the outputs' dropout mask."""
+    ) -> Decoded:
+        """At every row. `steering` is per sequence; `keep` is the outputs' dropout mask."""
         steering = jax.tree.map(lambda each: each[lanes.sequence], steering)
-        output = self.rnn(lanes, self._cell_input(embedded, steering), initial)
-        return self._features(output, embedded, steering, keep), output.state
+        return self._run(lambda rnn, state, inputs: rnn(lanes, inputs, state), initial, embedded, steering, keep)
 
-    def step(self, state: jax.Array, embedded: jax.Array, steering: Steering) -> tuple[jax.Array, jax.Array]:
-        """Features and states after one more token."""
-        output = self.rnn.step(state, self._cell_input(embedded, steering))
-        return self._features(output, embedded, steering, 1.0), output.state
+    def step(self, state: jax.Array, embedded: jax.Array, steering: Steering) -> Decoded:
+        """After one more token."""
+        return self._run(lambda rnn, state, inputs: rnn.step(state, inputs), state, embedded, steering, 1.0)
 
-    def _cell_input(self, embedded: jax.Array, steering: Steering) -> CellInput:
+    def _run(
+        self,
+        advance: Callable[[Rnn, jax.Array, CellInput], CellOutput],
+        state: jax.Array,
+        embedded: jax.Array,
+        steering: Steering,
+        keep: jax.Array | float,
+    ) -> Decoded:
+        size, (first, *others) = self.config.decoder_size, jnp.split(state, self.config.decoder_layers, axis=1)
         projected = self.rnn.project(embedded)
-        return CellInput(projected if steering.to_cell is None else projected + steering.to_cell, steering.to_gate)
-
-    def _features(
-        self, output: CellOutput, embedded: jax.Array, steering: Steering, keep: jax.Array | float
-    ) -> jax.Array:
-        hidden = output.state[:, : self.config.decoder_size] * keep
-        if self.config.output_layer == "direct":
-            return hidden
-        seen = [hidden, embedded] if output.selected is None else [hidden, embedded, output.selected]
-        features = self.projection(jnp.concatenate(seen, axis=1))
-        return features if steering.to_output is None else features + steering.to_output
+        projected = projected if steering.to_cell is None else projected + steering.to_cell
+        output = advance(self.rnn, first, CellInput(projected, steering.to_gate))
+        states, hidden = [output.state], output.state[:, :size] * keep
+        for rnn, own in zip(self.upper, others, strict=True):
+            states.append(advance(rnn, own, CellInput(rnn.project(hidden))).state)
+            hidden += states[-1][:, :size] * keep
+        features = hidden
+        if self.config.output_layer != "direct":
+            seen = [hidden, embedded] if output.selected is None else [hidden, embedded, output.selected]
+            features = self.projection(jnp.concatenate(seen, axis=1))
+            features = features if steering.to_output is None else features + steering.to_output
+        return Decoded(features, hidden, jnp.concatenate(states, axis=1))

@@ -1,50 +1,70 @@
-"""The latent's distribution, and the network that gives a prior or a posterior."""
+"""What the rest of the model needs of a latent, and the network that gives a prior or a posterior."""
 
-import math
-from typing import NamedTuple
+import importlib
+from typing import Any, Protocol
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from vhred_jax.config import Config
 from vhred_jax.model.layers import Affine
 
-_LEAST_VARIANCE = 1e-6  # softplus underflows to zero, which would make the KL infinite
 
+class Distribution(Protocol):
+    """A named tuple of arrays with a row per turn."""
 
-class Gaussian(NamedTuple):
-    """Independent normal dimensions along the last axis."""
+    @property
+    def mean(self) -> jax.Array: ...
 
-    mean: jax.Array
-    variance: jax.Array
+    @property
+    def variance(self) -> jax.Array: ...
+
+    @property
+    def noise_size(self) -> int:
+        """How many standard normal numbers one draw takes."""
 
     def sample(self, noise: jax.Array) -> jax.Array:
-        """The reparameterisation z = mean + sqrt(variance) * noise, for standard normal noise."""
-        return self.mean + jnp.sqrt(self.variance) * noise
+        """[rows, noise] -> [rows, latent]. A posterior's draw must be differentiable."""
 
     def log_density(self, z: jax.Array) -> jax.Array:
-        return -0.5 * jnp.sum(jnp.log(2 * math.pi * self.variance) + (z - self.mean) ** 2 / self.variance, axis=-1)
-
-    def kl_to(self, other: "Gaussian") -> jax.Array:
-        """KL[self || other] in nats."""
-        return self.kl_by_dimension(other).sum(axis=-1)
-
-    def kl_by_dimension(self, other: "Gaussian") -> jax.Array:
-        """1/2 (log(vp / vq) + (vq + (mq - mp)^2) / vp - 1), where q is this distribution and p the other."""
-        ratio = self.variance / other.variance
-        return 0.5 * (ratio - 1 - jnp.log(ratio) + (self.mean - other.mean) ** 2 / other.variance)
+        """[rows, latent] -> [rows]."""
 
 
-class GaussianHead(nn.Module):
-    """Two tanh layers, then a mean and a softplus variance."""
+class Posterior(Distribution, Protocol):
+    def kl_by_dimension(self, other: Any) -> jax.Array:
+        """[rows, latent] KL[self || other] in nats, to a prior of its own type."""
+
+    def log_density_table(self, z: np.ndarray) -> np.ndarray:
+        """[draws, rows] every z under every row's distribution, in NumPy and float64."""
+
+
+def has_exact_kl(posterior: Posterior, prior: Distribution) -> bool:
+    return type(posterior) is type(prior)
+
+
+def kl_terms(posterior: Posterior, prior: Distribution, z: jax.Array) -> jax.Array:
+    """[rows, terms] that add up to the KL: one for each dimension, or else one estimate at the posterior's draw."""
+    if has_exact_kl(posterior, prior):
+        return posterior.kl_by_dimension(prior)
+    return (posterior.log_density(z) - prior.log_density(z))[:, None]
+
+
+def tanh_layers(config: Config, inputs: jax.Array, layers: int) -> jax.Array:
+    for name in ("first", "second")[:layers]:
+        inputs = jnp.tanh(Affine(config, config.latent_hidden_size, name=name)(inputs))
+    return inputs
+
+
+class Head(nn.Module):
+    """Tanh layers, then the family's own. Given the prior, it is the posterior."""
 
     config: Config
+    layers: int
 
     @nn.compact
-    def __call__(self, inputs: jax.Array) -> Gaussian:
-        config = self.config
-        for name in ("first", "second"):
-            inputs = jnp.tanh(Affine(config, config.latent_hidden_size, name=name)(inputs))
-        mean, raw = jnp.split(Affine(config, 2 * config.latent_size, name="moments")(inputs), 2, axis=-1)
-        return Gaussian(mean, config.variance_scale * jax.nn.softplus(raw) + _LEAST_VARIANCE)
+    def __call__(self, inputs: jax.Array, prior: Distribution | None = None) -> Any:
+        family = importlib.import_module(f"vhred_jax.model.families.{self.config.latent_family}")
+        arguments = (self, tanh_layers(self.config, inputs, self.layers), self.config.latent_size)
+        return family.prior(*arguments) if prior is None else family.posterior(*arguments, prior)

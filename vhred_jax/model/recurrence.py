@@ -35,6 +35,16 @@ def final_states(lanes: Lanes, states: jax.Array) -> jax.Array:
     return rows_or_zero(states, lanes.last_row)
 
 
+def sequence_lengths(lanes: Lanes) -> jax.Array:
+    """[sequences] zero for those that are not in this grid."""
+    return jnp.where(lanes.last_row >= 0, lanes.position[lanes.last_row] + 1, 0)
+
+
+def usable(lanes: Lanes, rows: Any) -> Any:
+    """Arrays by row, without the last window of rows, which is always padding."""
+    return jax.tree.map(lambda each: each[: len(lanes.position) - lanes.widths[0]], rows)
+
+
 def rows_or_zero(table: jax.Array, index: jax.Array) -> jax.Array:
     return jnp.where(index[:, None] >= 0, table[index], 0)
 

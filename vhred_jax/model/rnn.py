@@ -48,33 +48,53 @@ class Rnn(nn.Module):
 
 
 class Encoder(nn.Module):
-    """A turn's tokens -> the final state of one GRU per direction."""
+    """Sequences -> the final states of a stack of GRUs per direction, then perhaps a pool of each stack's outputs."""
 
     config: Config
+    size: int
+    layers: int = 1
+    is_pooled: bool = False
 
     @nn.compact
-    def __call__(self, lanes: Lanes, embedded: jax.Array, initial: jax.Array) -> jax.Array:
-        """[directions, rows, embedding] and [turns, directions * encoder] -> [turns, directions * encoder]."""
-        cell = Cell("gru", self.config.encoder_size, self.config.precision)
-        finals = []
-        for name, inputs, start in zip(
-            ("forward", "backward"), embedded, jnp.split(initial, len(embedded), 1), strict=False
-        ):
-            rnn = Rnn(self.config, cell, name=name)
-            finals.append(final_states(lanes, rnn(lanes, CellInput(rnn.project(inputs)), start).state))
+    def __call__(self, lanes: Lanes, inputs: jax.Array, initial: jax.Array) -> jax.Array:
+        """[directions, rows, width] and [sequences, encoded] -> [sequences, encoded].
+
+        The pool is one more than the maximum, so that zero stands for a sequence of which nothing has been read.
+        """
+        final_size = len(inputs) * self.layers * self.size
+        starts, finals, outputs = jnp.split(initial[:, :final_size], len(inputs), axis=1), [], []
+        for name, own, start in zip(("forward", "backward"), inputs, starts, strict=False):
+            states = _gru_stack(self.config, name, self.size, lanes, own, start)
+            finals.append(final_states(lanes, states))
+            outputs.append(states[:, -self.size :])
+        if self.is_pooled:
+            raised = jnp.where(lanes.position[:, None] >= 0, jnp.concatenate(outputs, axis=1) + 1, 0)
+            finals.append(initial[:, final_size:].at[lanes.sequence].max(raised))
         return jnp.concatenate(finals, axis=1)
 
 
 class Context(nn.Module):
-    """A GRU over the encoded turns of a dialogue."""
+    """A stack of GRUs over the encoded turns of a dialogue. A conversation's latent rides at the end of its state."""
 
     config: Config
 
     @nn.compact
     def __call__(self, lanes: Lanes, encoded: jax.Array, initial: jax.Array) -> jax.Array:
-        """[rows, encoded] and [dialogues, context] -> [rows, context], the state after each turn."""
+        """[rows, encoded] and [dialogues, state] -> [rows, state], the state after each turn."""
         config = self.config
         if config.context_projection:
             encoded = jnp.tanh(Affine(config, config.context_size, name="projection")(encoded))
-        rnn = Rnn(config, Cell("gru", config.context_size, config.precision), name="rnn")
-        return rnn(lanes, CellInput(rnn.project(encoded)), initial).state
+        start, latent = jnp.split(initial, [config.context_layers * config.context_size], axis=1)
+        inputs = jnp.concatenate([encoded, latent[lanes.sequence]], axis=1)
+        states = _gru_stack(config, "rnn", config.context_size, lanes, inputs, start)
+        return jnp.concatenate([states, latent[lanes.sequence]], axis=1)
+
+
+def _gru_stack(config: Config, name: str, size: int, lanes: Lanes, inputs: jax.Array, initial: jax.Array) -> jax.Array:
+    """[rows, layers * size] the states of as many layers as `initial` has room for, each reading the one below."""
+    states = []
+    for layer, start in enumerate(jnp.split(initial, initial.shape[1] // size, axis=1)):
+        rnn = Rnn(config, Cell("gru", size, config.precision), name=f"{name}_{layer + 1}" if layer else name)
+        inputs = rnn(lanes, CellInput(rnn.project(inputs)), start).state
+        states.append(inputs)
+    return jnp.concatenate(states, axis=1)

@@ -25,10 +25,14 @@ def logits_of(precision: str, softmax: Softmax, features: jax.Array) -> jax.Arra
     return matmul(features, softmax.table.T, precision) + softmax.bias
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def token_nats(
     how: Arithmetic, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
 ) -> jax.Array:
-    """[rows] -log p(target), or zero where the row is not scored. Chunks after the last scored row cost nothing."""
+    """[rows] -log p(target), or zero where the row is not scored. Chunks after the last scored row cost nothing.
+
+    Its gradient computes the logits again.
+    """
 
     def chunk(total: None, features: jax.Array, targets: jax.Array) -> tuple[None, jax.Array]:
         return total, _nats_and_normalizer(logits_of(how.precision, softmax, features), targets)[0]
@@ -50,20 +54,22 @@ def total_nats(
 
 
 def _total_and_gradients(
-    how: Arithmetic, softmax: Softmax, features: jax.Array, targets: jax.Array, scored: jax.Array
+    how: Arithmetic, softmax: Softmax, features: jax.Array, targets: jax.Array, weights: jax.Array
 ) -> tuple[jax.Array, tuple[Softmax, jax.Array]]:
-    def chunk(totals: Any, features: jax.Array, targets: jax.Array, scored: jax.Array) -> tuple[Any, jax.Array]:
+    """Of the rows' nats, each times its weight."""
+
+    def chunk(totals: Any, features: jax.Array, targets: jax.Array, weights: jax.Array) -> tuple[Any, jax.Array]:
         logits = logits_of(how.precision, softmax, features)
         nats, normalizer = _nats_and_normalizer(logits, targets)
         is_target = jnp.arange(logits.shape[1]) == targets[:, None]
-        d_logits = jnp.where(scored[:, None], jnp.exp(logits - normalizer[:, None]) - is_target, 0)
+        d_logits = weights[:, None] * (jnp.exp(logits - normalizer[:, None]) - is_target)
         d_softmax = Softmax(matmul(d_logits.T, features, how.precision), d_logits.sum(0))
-        totals = jax.tree.map(jnp.add, totals, (jnp.sum(jnp.where(scored, nats, 0)), d_softmax))
+        totals = jax.tree.map(jnp.add, totals, (jnp.sum(weights * nats), d_softmax))
         return totals, matmul(d_logits, softmax.table, how.precision)
 
     zeros = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, softmax))
     (total, d_softmax), d_features = _over_chunks(
-        chunk, zeros, (features, targets, scored), jnp.zeros_like(features), scored, how.chunk_rows
+        chunk, zeros, (features, targets, weights), jnp.zeros_like(features), weights != 0, how.chunk_rows
     )
     return total, (d_softmax, d_features)
 
@@ -72,7 +78,13 @@ def _scale_gradients(how: Arithmetic, gradients: Any, factor: jax.Array) -> tupl
     return *jax.tree.map(lambda each: each * factor, gradients), None, None
 
 
+def _gradients_by_row(how: Arithmetic, arguments: Any, d_nats: jax.Array) -> tuple[Any, ...]:
+    softmax, features, targets, scored = arguments
+    return *_total_and_gradients(how, softmax, features, targets, jnp.where(scored, d_nats, 0))[1], None, None
+
+
 total_nats.defvjp(_total_and_gradients, _scale_gradients)
+token_nats.defvjp(lambda how, *arguments: (token_nats(how, *arguments), arguments), _gradients_by_row)
 
 
 def _nats_and_normalizer(logits: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from vhred_jax.corpus.tokenizers import END, UNKNOWN
+from vhred_jax.model.latent import Distribution
 
 
 class Purpose(enum.IntEnum):
@@ -17,6 +18,9 @@ class Purpose(enum.IntEnum):
     WORD_DROP = 3
     DROPOUT = 4
     TOKENS = 5
+    CONVERSATION = 6
+    UTTERANCE_DROP = 7
+    SPEAKER_DROP = 8
 
 
 def root_key(seed: int | jax.Array) -> jax.Array:
@@ -37,7 +41,12 @@ def latent_noise(keys: jax.Array, size: int) -> jax.Array:
     return jax.vmap(lambda key: jax.random.normal(key, (size,)))(fold(keys, Purpose.LATENT))
 
 
-def uniforms(keys: jax.Array, purpose: Purpose, position: jax.Array) -> jax.Array:
+def draw(distribution: Distribution, keys: jax.Array) -> jax.Array:
+    """[turns, latent] a value from each row's distribution."""
+    return distribution.sample(latent_noise(keys, distribution.noise_size))
+
+
+def uniforms(keys: jax.Array, purpose: Purpose, position: jax.Array | int = 0) -> jax.Array:
     """[rows] one number in [0, 1) for each position of a turn."""
     return jax.vmap(jax.random.uniform)(fold(keys, purpose, position))
 

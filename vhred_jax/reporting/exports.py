@@ -21,14 +21,15 @@ _LATEX = {character: rf"\{character}" for character in "#$%&_{}"} | {
 }
 
 
-def markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        # An underscore inside a word has no meaning, and a colon or at sign can make a link.
-        return re.sub(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.", r"\\\g<0>", _one_line(text))
+def markdown_text(text: str) -> str:
+    """An underscore inside a word has no meaning, and a colon or at sign can make a link."""
+    return re.sub(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.", r"\\\g<0>", _one_line(text))
 
-    head, *body = _cells(table, escaped, "**{}**")
+
+def markdown(table: Table) -> str:
+    head, *body = _cells(table, markdown_text, "**{}**")
     lines = ["| " + " | ".join(row) + " |" for row in (head, ["---"] * len(head), *body)]
-    return "\n".join([f"<!-- {MARK} -->", *lines, "", *map(escaped, table.notes), ""])
+    return "\n".join([f"<!-- {MARK} -->", *lines, "", *map(markdown_text, table.notes), ""])
 
 
 def latex(table: Table) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from vhred_jax import __version__
 from vhred_jax.config import Config, Decoding
-from vhred_jax.corpus.records import Dialogue
+from vhred_jax.corpus.records import Dialogue, Record
 from vhred_jax.reporting import plots
 from vhred_jax.reporting.exports import EXPORTS, MARK
 from vhred_jax.reporting.table import Table
@@ -64,13 +64,16 @@ def _examples(runs: Sequence["Run"], selection: Selection, decoding: Decoding) -
     """Spread evenly over the dialogues. Tokens are chosen greedily, so that replies differ by z alone."""
     records = selection.records
     places = np.linspace(0, len(records) - 1, min(len(records), _EXAMPLES)).astype(int).tolist()
-    dialogues = [records[place].turns[: 2 + number % _LAST_EXAMPLE_TURN] for number, place in enumerate(places)]
+    chosen = [records[place] for place in places]
+    turns = [min(1 + number % _LAST_EXAMPLE_TURN, len(record.turns) - 1) for number, record in enumerate(chosen)]
+    contexts = list(map(Record.before, chosen, turns))
     shared = ("min_length", "max_length", "no_repeat_ngram", "allow_unknown", "seed")
     greedy = Decoding("greedy", **{name: getattr(decoding, name) for name in shared})
 
     def replies_of(run: "Run") -> list[list[str]]:
         several = dataclasses.replace(greedy, samples=_REPLIES_PER_EXAMPLE if run.config.has_latent else 1)
-        return [each.replies for each in run.generate([turns[:-1] for turns in dialogues], several)]
+        return [each.replies for each in run.generate(contexts, several)]
 
     by_example = zip(*map(replies_of, runs), strict=True)
-    return [_Example(turns[:-1], turns[-1], replies) for turns, replies in zip(dialogues, by_example, strict=True)]
+    examples = zip(chosen, turns, by_example, strict=True)
+    return [_Example(record.turns[:turn], record.turns[turn], replies) for record, turn, replies in examples]

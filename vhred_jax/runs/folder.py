@@ -14,10 +14,12 @@ from typing import Any
 from vhred_jax.config import SPLITS, Config
 from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.prepared import Prepared
+from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
 from vhred_jax.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks some settings, and had their defaults
+SPEAKERS = "speakers.json"
 TOKENIZER, TRAINING_PRINTS, LEXICON = "tokenizer.model", "training_prints.npz", "lexicon.npz"
 
 
@@ -40,7 +42,11 @@ class RunRecord:
         ]
 
     def changed_data(self, fingerprints: dict[str, str]) -> list[str]:
-        return [f"the {split} data has changed" for split in SPLITS if fingerprints[split] != self.data_sha256[split]]
+        return [
+            f"the {split} data has changed"
+            for split, sha in self.data_sha256.items()
+            if fingerprints.get(split, sha) != sha
+        ]
 
 
 class RunFolder:
@@ -56,6 +62,7 @@ class RunFolder:
         self._tokenizer = self.path / TOKENIZER
         self._prints = self.path / TRAINING_PRINTS
         self._lexicon = self.path / LEXICON
+        self._speakers = self.path / SPEAKERS
         self._held_out = self.path / "held_out"
         self._lock = self.path / "vhred.lock"
 
@@ -95,6 +102,9 @@ class RunFolder:
     def read_tokenizer(self, record: RunRecord) -> Tokenizer:
         return TOKENIZERS[record.config.tokenizer](self._verified(record, TOKENIZER).read_bytes())
 
+    def read_cast(self, record: RunRecord) -> Cast:
+        return Cast.from_bytes(self._verified(record, SPEAKERS).read_bytes()) if record.config.has_speakers else Cast()
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder for training. The system drops the lock when its holder dies."""
@@ -112,7 +122,7 @@ class RunFolder:
                 ) from None
             yield
 
-    def write_inputs(self, tokenizer: Tokenizer, data: Prepared) -> dict[str, str]:
+    def write_inputs(self, tokenizer: Tokenizer, cast: Cast, data: Prepared) -> dict[str, str]:
         """The first part of making a run, which replaces what a failed start left. Gives the files' hashes."""
         for leftover in (self.checkpoints, self._held_out):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -122,8 +132,11 @@ class RunFolder:
             self._prints: [data.training_prints.read_bytes()],
             self._lexicon: [data.lexicon_file().read_bytes()],
         }
+        if with_speakers := bool(cast.names):
+            contents[self._speakers] = [cast.to_bytes()]
         for split in filter(data.size, SPLITS[1:]):
-            contents[self._held_out / f"{split}.jsonl"] = (record.to_line().encode() for record in data.records(split))
+            lines = (record.to_line(with_speakers).encode() for record in data.records(split, with_speakers))
+            contents[self._held_out / f"{split}.jsonl"] = lines
         for path, content in contents.items():
             write_atomically(path, content)
         return {path.relative_to(self.path).as_posix(): _sha256(path) for path in contents}
@@ -142,7 +155,7 @@ class RunFolder:
     def _refuse_to_overwrite(self) -> None:
         ours = [self.metrics, self.trace, self.tensorboard]
         if not self._lock.exists() or any(path.name != "0" for path in self.checkpoints.glob("*[0-9]")):
-            ours += [self.checkpoints, self._held_out, self._tokenizer, self._prints, self._lexicon]
+            ours += [self.checkpoints, self._held_out, self._tokenizer, self._prints, self._lexicon, self._speakers]
         for path in ours:
             # A rival that has just finished making the run is met at the lock.
             if path.exists() and not self.holds_run():

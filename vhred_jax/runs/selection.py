@@ -9,8 +9,8 @@ import numpy as np
 from vhred_jax.config import Reading
 from vhred_jax.corpus.duplicates import Prints, seen_in
 from vhred_jax.corpus.overview import describe_reading, describe_skipped
-from vhred_jax.corpus.prepared import Prepared, prepare
-from vhred_jax.corpus.records import Dialogue, Record, Skipped
+from vhred_jax.corpus.prepared import prepare
+from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.corpus.sources import UNSPLIT, open_source
 from vhred_jax.errors import UserError
 from vhred_jax.runs.folder import RunFolder
@@ -31,6 +31,7 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
     scored whole.
     """
     record = folder.read_record()
+    with_speakers = record.config.has_speakers
     if source:
         prepared = prepare(source, reading)
         prepared.require_replies()
@@ -38,20 +39,23 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
         given = prepared.source.given_splits
         if is_foreign and len(given) == 1 and split in ("", *given):
             split = UNSPLIT
-        records = _split_of(prepared, split := split or "test")
+        split = split or "test"
+        describe_reading(prepared)
+        prepared.require_replies(None if split == UNSPLIT else split)
+        records = prepared.records(split, with_speakers)
     elif split == UNSPLIT:
         raise UserError(f"--split={UNSPLIT} needs --data.")
     elif split == "train":
         prepared = prepare(record.config.data, record.config)
         if prepared.fingerprints()["train"] != record.data_sha256["train"]:
             raise UserError(f"{record.config.data} no longer holds this run's training split. Name it with --data.")
-        records = prepared.records(split)
+        records = prepared.records(split, with_speakers)
     else:
         stored = open_source(str(folder.held_out(record, split := split or "test")), _OUR_FORMAT)
         records = (each for _, each in stored.records(Skipped()))
-    records = list(records)
-    prints = Prints.of([each.turns for each in records])
-    return Selection(split, records, seen_in(Prints.load(folder.training_prints(record)), prints))
+    chosen = list(records)
+    prints = Prints.of([each.turns for each in chosen])
+    return Selection(split, chosen, seen_in(Prints.load(folder.training_prints(record)), prints))
 
 
 def records_to_answer(source: str, split: str, reading: Reading) -> Iterator[Record]:
@@ -70,19 +74,13 @@ def records_to_answer(source: str, split: str, reading: Reading) -> Iterator[Rec
     return (record for label, record in prepared.original_records() if label == split)
 
 
-def contexts_of(records: Iterable[Record], which: str) -> Iterator[Dialogue]:
+def contexts_of(records: Iterable[Record], which: str) -> Iterator[Record]:
     """Each dialogue `whole`; or what comes before its last turn; or what comes before each turn but its first."""
     skipped = Skipped()
-    for turns in (record.turns for record in records):
+    for record in records:
         if which == "whole":
-            yield turns
+            yield record
         else:
-            skipped["dialogues of fewer than two turns"] += len(turns) < 2
-            yield from (turns[:stop] for stop in range(1, len(turns))[-1 if which == "before_last" else 0 :])
+            skipped["dialogues of fewer than two turns"] += len(record.turns) < 2
+            yield from map(record.before, range(1, len(record.turns))[-1 if which == "before_last" else 0 :])
     describe_skipped(skipped)
-
-
-def _split_of(prepared: Prepared, split: str) -> Iterable[Record]:
-    describe_reading(prepared)
-    prepared.require_replies(None if split == UNSPLIT else split)
-    return prepared.records(split)

@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
+from vhred_jax.corpus.records import Record
+from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import Tokenizer
+from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.devices.parallel import replicated
 from vhred_jax.errors import UserError
-from vhred_jax.evaluation.likelihood import Scorer
+from vhred_jax.inference.history import History
 from vhred_jax.inference.network import Network
-from vhred_jax.model.dialogue import DialogueModel, Params, model_for, shapes_by_name
+from vhred_jax.model.dialogue import DialogueModel, Params, Situation, model_for, shapes_by_name
 from vhred_jax.runs.checkpoints import PARAMS, Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder
 
@@ -20,6 +24,7 @@ class TrainedModel:
     params: Params
     tokenizer: Tokenizer
     step: int
+    cast: Cast
 
     @functools.cached_property
     def device_params(self) -> Params:
@@ -33,9 +38,12 @@ class TrainedModel:
     def network(self) -> Network:
         return Network(self.model)
 
-    @functools.cached_property
-    def scorer(self) -> Scorer:
-        return Scorer(self.network)
+    def tokenized(self, records: Sequence[Record]) -> TokenCorpus:
+        corpus = TokenCorpus.from_text([record.turns for record in records], self.tokenizer)
+        return corpus.spoken_by(self.cast.of_turns(records)) if self.cast.names else corpus
+
+    def read(self, corpus: TokenCorpus, initial: Situation | None = None) -> History:
+        return History.read(self.network, self.device_params, corpus, initial)
 
 
 def load_trained(workdir: str | Path, checkpoint: str = "best") -> TrainedModel:
@@ -49,7 +57,7 @@ def load_trained(workdir: str | Path, checkpoint: str = "best") -> TrainedModel:
         loaded = checkpoints.load(best_step, [PARAMS])
     model = model_for(record.config, tokenizer.size)
     check_fit(model, loaded.arrays[PARAMS], folder)
-    return TrainedModel(model, loaded.arrays[PARAMS], tokenizer, loaded.step)
+    return TrainedModel(model, loaded.arrays[PARAMS], tokenizer, loaded.step, folder.read_cast(record))
 
 
 def check_fit(model: DialogueModel, params: Params, folder: RunFolder) -> None:

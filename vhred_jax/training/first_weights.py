@@ -26,6 +26,8 @@ def initial_params(model: DialogueModel, corpus: TokenCorpus) -> Params:
     params["output_bias"] = np.log(smoothed / smoothed.sum()).astype(np.float32)
     if model.has_rare_class:
         params["rare_bias"] = np.logaddexp.reduce(params["output_bias"][config.common_tokens :])[None]
+    if "bag_of_words" in params:
+        params["bag_of_words"]["output"]["bias"] = params["output_bias"].copy()
     if config.initializer == "counted":
         params["embedding"] = _with_neighbours(params["embedding"], corpus)
     return params

@@ -11,7 +11,6 @@ import jax
 
 from vhred_jax.config import Config
 from vhred_jax.errors import Interrupted, UserError
-from vhred_jax.objective.schedules import kl_weight
 from vhred_jax.terminal import progress_bar
 from vhred_jax.training.progress import Progress, Window
 from vhred_jax.training.recorder import Recorder
@@ -81,8 +80,15 @@ class Loop:
             sums = self.validator.score(self.stepper.params, self.received_signal)
         except SignalledError as signalled:
             self._leave(signalled.args[0])
-        self.progress.stopping.record(self.progress.step, sums.bound_nats_per_token, self.config.patience_margin)
-        return self.validator.report(sums, self.progress)
+        config, progress, stepper = self.config, self.progress, self.stepper
+        is_annealed = stepper.kl_weight(progress.step) == config.kl_weight
+        progress.stopping.record(progress.step, sums.bound_nats_per_token, config.patience_margin)
+        if config.has_latent and (config.kl_cycles or config.autoencoder_fraction) and not is_annealed:
+            progress.stopping.strikes = 0  # the bound is poor by design
+        figures = self.validator.report(sums, progress)
+        if config.has_latent and (is_annealed or stepper.share_done == 1):
+            self.validator.check_latent(stepper.params, sums)
+        return figures
 
     def _metrics(self) -> dict[str, Any]:
         progress, window = self.progress, self.progress.window
@@ -102,7 +108,7 @@ class Loop:
             line |= {
                 "reconstruction_nats_per_token": window.reconstruction / tokens,
                 "kl_nats_per_turn": window.kl / (window.turns or math.nan),
-                "kl_weight": kl_weight(self.config, progress.step - 1),
+                "kl_weight": self.stepper.kl_weight(progress.step - 1),
             }
         return line | ({"stop_reason": progress.stop_reason} if progress.stop_reason else {})
 

@@ -1,10 +1,11 @@
-"""What the start of training tells the user about the tokens."""
+"""What the start of training tells the user about the tokens and speakers."""
 
 import logging
 
 import numpy as np
 
 from vhred_jax.config import Config
+from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import UNKNOWN, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 
@@ -34,3 +35,8 @@ def describe_tokens(config: Config, tokenizer: Tokenizer, corpora: dict[str, Tok
         log.warning("Every validation dialogue is in the training split, so validation cannot show overfitting.")
     elif seen.any():
         log.info("Checkpoints are chosen on the %s validation dialogues that training lacks.", f"{(~seen).sum():,}")
+
+
+def describe_speakers(cast: Cast, corpora: dict[str, TokenCorpus]) -> None:
+    shares = ", ".join(f"{split} {np.mean(each.turn_speakers > 0):.0%}" for split, each in corpora.items() if len(each))
+    log.info("Turns by the %s speakers that get an embedding: %s.", f"{len(cast.names):,}", shares)

@@ -20,7 +20,8 @@ from vhred_jax.objective.elbo import Grids, Totals, negative_elbo
 class TrainState(NamedTuple):
     params: Params
     adam: Any
-    carried: jax.Array  # [pieces, state] where each piece of the last step ended
+    carried: Any  # [pieces, state] where each piece of the last step ended
+    average: Params | None  # of `params` over the recent steps
 
 
 class StepInput(NamedTuple):
@@ -47,7 +48,8 @@ class StepResult(NamedTuple):
 
 def initial_state(model: DialogueModel, params: Params, pieces: int) -> TrainState:
     adam = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), jax.eval_shape(_adam(model.config).init, params))
-    return TrainState(params, adam, np.zeros((pieces, model.carried_size), np.float32))  # type: ignore[arg-type]
+    average = jax.tree.map(np.array, params) if model.config.weight_averaging else None
+    return TrainState(params, adam, np.zeros((pieces, model.carried_size), np.float32), average)
 
 
 def stack_shards(shards: list[Shard]) -> Grids:
@@ -89,4 +91,7 @@ def _train_step(
         applied, (jax.tree.map(updated, state.params, directions), adam), (state.params, state.adam)
     )
     result = StepResult(totals, norm, applied, lax.pmax(own.stop_signal, DEVICES))
-    return TrainState(params, adam, jnp.where(jnp.isfinite(carried), carried, 0)), result
+    # Early on the average reaches back about a tenth of the steps so far, and so forgets the first weights.
+    newest = jnp.maximum(1 - config.weight_averaging, 9 / (given.step + 10))
+    average = state.average and optax.incremental_update(params, state.average, newest)
+    return TrainState(params, adam, jnp.where(jnp.isfinite(carried), carried, 0), average), result

@@ -20,6 +20,8 @@ from vhred_jax.training.progress import Progress
 from vhred_jax.training.step import DeviceInput, StepInput, StepResult, compile_step, initial_state, stack_shards
 from vhred_jax.training.stopping import Plan
 
+_UNAVERAGED = "unaveraged"
+
 
 class _Prepared(NamedTuple):
     batch: Batch
@@ -40,7 +42,9 @@ class Stepper:
         if TRAINING in arrays:
             stored = arrays[TRAINING]
             state = state._replace(
-                adam=serialization.from_state_dict(state.adam, stored["adam"]), carried=stored["carried"]
+                adam=serialization.from_state_dict(state.adam, stored["adam"]),
+                carried=stored["carried"],
+                params=stored.get(_UNAVERAGED, state.params),
             )
         self._state = replicated(state)
         self._step = compile_step(model)
@@ -49,19 +53,23 @@ class Stepper:
 
     @property
     def params(self) -> Params:
-        return self._state.params
+        """The model's weights: the average, where one is kept."""
+        return self._state.average or self._state.params
 
     @property
     def share_done(self) -> float:
         return self.plan.share_done(self._progress.step, self._progress.decoded_tokens)
 
+    def kl_weight(self, steps_done: int) -> float:
+        return schedules.kl_weight(self._config, steps_done, self.plan.estimated_steps)
+
     def arrays(self) -> dict[str, Any]:
         """A copy for a checkpoint: the next step reuses the state's own memory."""
         state = jax.tree.map(np.array, self._state)
-        return {
-            PARAMS: state.params,
-            TRAINING: {"adam": serialization.to_state_dict(state.adam), "carried": state.carried},
-        }
+        training = {"adam": serialization.to_state_dict(state.adam), "carried": state.carried}
+        if state.average:
+            return {PARAMS: state.average, TRAINING: training | {_UNAVERAGED: state.params}}
+        return {PARAMS: state.params, TRAINING: training}
 
     def compile(self, started: float) -> int:
         """Compile the step and return the bytes that it needs on each device, which never grow.
@@ -104,7 +112,7 @@ class Stepper:
             np.uint32(config.seed),
             np.int32(progress.step),
             np.float32(schedules.learning_rate(config, self.share_done, share_after)),
-            np.float32(schedules.kl_weight(config, progress.step)),
+            np.float32(self.kl_weight(progress.step)),
         )
         return given, DeviceInput(self._next.grids, np.full(len(batch.shards), stop_signal, np.int32))
 

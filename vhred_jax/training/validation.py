@@ -11,16 +11,17 @@ import numpy as np
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.devices import hosts
 from vhred_jax.devices.parallel import replicated
-from vhred_jax.evaluation.likelihood import Scorer
+from vhred_jax.evaluation.dialogues import score_corpus
+from vhred_jax.evaluation.likelihood import Scorer, TurnScores
 from vhred_jax.evaluation.sums import Sums, perplexity
 from vhred_jax.inference.network import Network
 from vhred_jax.model.dialogue import DialogueModel, Params
-from vhred_jax.objective.schedules import kl_weight
 from vhred_jax.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_COLLAPSED_KL = 0.1  # nats per reply
+_COLLAPSED_KL, _COLLAPSED_GAIN = 0.1, 0.1  # nats per reply
+_PROBED_TURNS = 500  # for the latent gain, which takes a second pass of the decoder
 _WIDE_GAP = 0.5  # nats per token
 
 
@@ -33,9 +34,10 @@ class Validator:
 
     def __init__(self, model: DialogueModel, corpus: TokenCorpus, seen: np.ndarray) -> None:
         """Dialogues that are `seen` in training would reward memorising, so they count only if all are."""
-        self._config, self._scorer = model.config, Scorer(Network(model))
+        self._config, self._network = model.config, Network(model)
         counted = seen if seen.all() else ~seen
         self._corpus = corpus.chosen(counted & (np.cumsum(counted) % jax.process_count() == jax.process_index()))
+        self._probe = next(corpus.chosen(counted).blocks(_PROBED_TURNS))
         self._warned: set[str] = set()
 
     def score(self, params: Params, received_signal: Callable[[], int]) -> Sums:
@@ -45,9 +47,8 @@ class Validator:
 
         replies = Sums()
         with contextlib.suppress(SignalledError):
-            replies = Sums.of_replies(
-                self._scorer.score(replicated(params), self._corpus, 0, 1, on_tokens=check_signal)
-            )
+            scorer = Scorer(self._network, replicated(params), seed=0, samples=1, on_tokens=check_signal)
+            replies = Sums.of_replies(score_corpus(scorer, self._corpus))
         shares: list[dict[str, Any]] = hosts.gather({"signal": received_signal(), "sums": vars(replies)})
         if signal_number := max(share["signal"] for share in shares):
             raise SignalledError(signal_number)
@@ -69,8 +70,6 @@ class Validator:
         is_best = progress.stopping.best_step == progress.step
         log.info("Step %d: validation %s%s", progress.step, message, " (best)" if is_best else "")
 
-        if self._config.has_latent and kl < _COLLAPSED_KL and kl_weight(self._config, progress.step) == 1:
-            self._warn_once("The latent has collapsed: replies do not depend on z. Raise --kl_floor, to 4 or so.")
         window = progress.window
         if not is_best and window.tokens and cost > (window.reconstruction + window.kl) / window.tokens + _WIDE_GAP:
             self._warn_once(
@@ -78,6 +77,19 @@ class Validator:
                 "Raise --dropout or --weight_decay, or train for fewer --epochs."
             )
         return figures
+
+    def check_latent(self, params: Params, sums: Sums) -> None:
+        """A KL that a floor holds up says nothing of whether the decoder reads z, so the gain is measured too."""
+        if sums.kl / sums.turns < _COLLAPSED_KL:
+            self._warn_once("The latent has collapsed: replies do not depend on z. Raise --kl_floor, to 4 or so.")
+            return
+        scorer = Scorer(self._network, replicated(params), seed=0, samples=1, gain_samples=1)
+        if TurnScores.joined(score_corpus(scorer, self._probe)).latent_gain.mean() < _COLLAPSED_GAIN:
+            config = self._config
+            remedy = "Lower --weight_decay" if config.kl_floor or config.free_bits else "Raise --kl_floor, to 4 or so"
+            self._warn_once(
+                f"The latent has collapsed: the decoder ignores z, whatever the KL. {remedy}, or add --bow_weight=1."
+            )
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

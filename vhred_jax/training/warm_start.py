@@ -2,9 +2,11 @@
 
 import logging
 
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from vhred_jax.config import Config
+from vhred_jax.corpus.speakers import Cast
 from vhred_jax.errors import UserError
 from vhred_jax.model.dialogue import Params
 from vhred_jax.runs.trained import TrainedModel, load_trained
@@ -12,6 +14,7 @@ from vhred_jax.runs.trained import TrainedModel, load_trained
 log = logging.getLogger(__name__)
 
 _SHARED_ACROSS_MODELS = ("embedding", "encoder", "context")  # the paper's warm start of VHRED from HRED
+_SPEAKERS = "speaker_table"
 
 
 def open_donor(config: Config) -> TrainedModel:
@@ -21,11 +24,16 @@ def open_donor(config: Config) -> TrainedModel:
     return donor
 
 
-def warm_start(fresh: Params, config: Config, donor: TrainedModel) -> Params:
+def warm_start(fresh: Params, config: Config, cast: Cast, donor: TrainedModel) -> Params:
     """`fresh`, with every part that the donor has in the same shape replaced by the donor's."""
     same_model = config.model == donor.model.config.model
     ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(donor.params, sep="/")
-    loaded = [name for name in ours if name in theirs and (same_model or _part(name) in _SHARED_ACROSS_MODELS)]
+    if _SPEAKERS in ours and _SPEAKERS in theirs and ours[_SPEAKERS].shape[1] == theirs[_SPEAKERS].shape[1]:
+        theirs[_SPEAKERS] = _by_name(ours[_SPEAKERS], cast, theirs[_SPEAKERS], donor.cast)
+    shared = set(_SHARED_ACROSS_MODELS)
+    if config.has_conversation_latent or donor.model.config.has_conversation_latent:
+        shared.remove("context")  # VHCR's also reads g
+    loaded = [name for name in ours if name in theirs and (same_model or _part(name) in shared)]
     for name in loaded:
         if ours[name].shape != theirs[name].shape:
             raise UserError(
@@ -35,6 +43,12 @@ def warm_start(fresh: Params, config: Config, donor: TrainedModel) -> Params:
     log.info("Loaded from step %d of %s, with its tokeniser: %s.", donor.step, config.init_from, _listed(loaded, ours))
     log.info("Fresh: %s.", _listed([name for name in ours if name not in loaded], ours))
     return unflatten_dict(ours | {name: theirs[name] for name in loaded}, sep="/")
+
+
+def _by_name(fresh: np.ndarray, cast: Cast, donated: np.ndarray, donors_cast: Cast) -> np.ndarray:
+    """Speaker embeddings follow their names. New speakers begin as the unknown one."""
+    rows = donors_cast.numbers(("", *cast.names))
+    return donated[np.pad(rows, (0, len(fresh) - len(rows)))]
 
 
 def _part(name: str) -> str:

@@ -24,9 +24,13 @@ def record_of(value: Any, key: str, skipped: Skipped) -> Record:
         raise UserError("not a JSON object or list")
     fields = value if isinstance(value, dict) else {}
     distractors, references = fields.get("distractors") or (), fields.get("references") or ()
+    speakers = fields.get("speakers")
+    if not isinstance(speakers, list) or len(speakers) != len(turns):  # other corpora list the parties under this key
+        speakers = ()
     if not _TEXT_ONLY.issuperset(map(type, turns)):
         responses = [message.get("responses") if isinstance(message, dict) else None for message in turns]
-        turns = merge_speakers(_messages(turns, skipped))
+        merged = merge_speakers(_messages(turns, skipped))
+        turns, speakers = merged.turns, merged.speakers
         references = references or (responses if any(responses) and len(responses) == len(turns) else ())
     try:
         text = "".join(turns)
@@ -39,7 +43,7 @@ def record_of(value: Any, key: str, skipped: Skipped) -> Record:
         raise UserError("the text holds half of a Unicode surrogate pair") from None
     except TypeError:
         raise UserError('"distractors" is not a list of strings, or "references" not a list of such lists') from None
-    return Record(turns, distractors, "", references)
+    return Record(turns, distractors, "", references, speakers)
 
 
 def _turn_list(value: dict[str, Any], key: str) -> list[Any]:

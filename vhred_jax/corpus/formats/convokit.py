@@ -51,8 +51,8 @@ def _read(given: Input) -> Iterator[Record]:
         reached: set[int] = set()
         for path in _paths(messages):
             reached.update(path)
-            turns = merge_speakers(messages[number][3:] for number in path if has_text[number])
-            yield Record(turns, thread=f"{given.document.path}:{messages[0][0]}")
+            record = merge_speakers(messages[number][3:] for number in path if has_text[number])
+            yield record._replace(thread=f"{given.document.path}:{messages[0][0]}")
         given.skipped["messages without text"] += has_text.count(False)
         given.skipped["messages whose replies run in a circle"] += len(messages) - len(reached)
 

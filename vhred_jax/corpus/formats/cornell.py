@@ -23,15 +23,15 @@ def _fields(document: Document, count: int) -> Iterator[tuple[int, list[str]]]:
 
 def _read(given: Input) -> Iterator[Record]:
     assert given.companion
-    texts = {fields[0]: fields[4] for _, fields in _fields(given.companion, 5)}
+    lines = {fields[0]: (fields[4], f"{fields[3]} ({fields[2]})") for _, fields in _fields(given.companion, 5)}
     used: set[str] = set()
     for number, fields in _fields(given.document, 4):
         ids = _LINE_ID.findall(fields[3])
-        if missing := [each for each in ids if each not in texts]:
+        if missing := [each for each in ids if each not in lines]:
             raise given.document.error(number, f"line {missing[0]} is not in {given.companion.name}.")
         used.update(ids)
-        yield Record([texts[each] for each in ids])
-    given.skipped["movie lines that no conversation uses"] += len(texts) - len(used)
+        yield Record([lines[each][0] for each in ids], speakers=[lines[each][1] for each in ids])
+    given.skipped["movie lines that no conversation uses"] += len(lines) - len(used)
 
 
 def _first_fields(document: Document) -> list[str]:

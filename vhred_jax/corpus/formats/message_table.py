@@ -134,7 +134,7 @@ def _read_messages(table: Table, given: Input) -> Iterator[Record]:
             row[1] is not None for row in rows
         ):
             rows.sort(key=lambda row: row[1])
-        yield Record(merge_speakers(row[2:] for row in rows))
+        yield merge_speakers(row[2:] for row in rows)
 
 
 def _text(cell: Any) -> str:

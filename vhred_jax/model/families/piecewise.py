@@ -1,0 +1,84 @@
+"""Piecewise-constant dimensions on [-1, 1], which can have several modes (Serban et al. 2017b)."""
+
+import math
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr
+
+from vhred_jax.model.latent import Head
+from vhred_jax.model.layers import Affine
+
+_MARGIN = 1e-4  # of a piece; rounding must not move a draw into the next, which has another density
+_LOG_HEIGHT_LIMIT = 15.0  # keeps the gradient of a draw finite
+
+
+class Piecewise(NamedTuple):
+    log_heights: Any  # [rows, latent, pieces] of pieces of equal width, up to a constant
+
+    @property
+    def log_masses(self) -> jax.Array:
+        return jax.nn.log_softmax(self.log_heights)
+
+    @property
+    def pieces(self) -> int:
+        return self.log_heights.shape[-1]
+
+    @property
+    def mean(self) -> jax.Array:
+        return jnp.exp(self.log_masses) @ self._centres
+
+    @property
+    def variance(self) -> jax.Array:
+        between = jnp.sum(jnp.exp(self.log_masses) * (self._centres - self.mean[..., None]) ** 2, axis=-1)
+        return between + (2 / self.pieces) ** 2 / 12
+
+    @property
+    def noise_size(self) -> int:
+        return self.log_heights.shape[-2]
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        """The inverse of the cumulative distribution, at a uniform number."""
+        uniform, masses = ndtr(noise)[..., None], jnp.exp(self.log_masses)
+        below = jnp.cumsum(masses, axis=-1) - masses
+        piece = jnp.sum(below[..., 1:] <= uniform, axis=-1, keepdims=True)
+        within = (uniform - jnp.take_along_axis(below, piece, -1)) / jnp.take_along_axis(masses, piece, -1)
+        return 2 * (piece + within.clip(_MARGIN, 1 - _MARGIN))[..., 0] / self.pieces - 1
+
+    def log_density(self, z: jax.Array) -> jax.Array:
+        log_masses = jnp.take_along_axis(self.log_masses, self._piece_of(z)[..., None], -1)[..., 0]
+        return jnp.sum(log_masses + math.log(self.pieces / 2), axis=-1)
+
+    def kl_by_dimension(self, other: "Piecewise") -> jax.Array:
+        return jnp.sum(jnp.exp(self.log_masses) * (self.log_masses - other.log_masses), axis=-1)
+
+    def log_density_table(self, z: np.ndarray) -> np.ndarray:
+        by_piece = np.asarray(self.log_masses, float) + math.log(self.pieces / 2)
+        return np.eye(self.pieces)[self._piece_of(z)].reshape(len(z), -1) @ by_piece.reshape(len(by_piece), -1).T
+
+    @property
+    def _centres(self) -> jax.Array:
+        return (2 * jnp.arange(self.pieces) + 1) / self.pieces - 1
+
+    def _piece_of(self, z: Any) -> Any:
+        return ((z + 1) / 2 * self.pieces).astype(np.int32).clip(0, self.pieces - 1)
+
+
+def prior(head: Head, hidden: jax.Array, size: int) -> Piecewise:
+    return Piecewise(_log_heights(head, hidden, size))
+
+
+def posterior(head: Head, hidden: jax.Array, size: int, prior: Piecewise) -> Piecewise:
+    """Heights between the prior's and the network's own. Each dimension begins at the prior's, and learns its share."""
+    # Folded into [0, 1]. Clipped, a share that once passed a limit would have no gradient to bring it back.
+    share = 1 - jnp.abs(1 - head.param("own_share", nn.initializers.zeros, (size,))[:, None] % 2)
+    heights = (1 - share) * jnp.exp(prior.log_heights) + share * jnp.exp(_log_heights(head, hidden, size))
+    return Piecewise(jnp.log(heights))
+
+
+def _log_heights(head: Head, hidden: jax.Array, size: int) -> jax.Array:
+    raw = Affine(head.config, size * head.config.latent_pieces, name="heights")(hidden)
+    return raw.reshape(len(hidden), size, -1).clip(-_LOG_HEIGHT_LIMIT, _LOG_HEIGHT_LIMIT)
