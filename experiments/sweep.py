@@ -32,13 +32,20 @@ TRAIN = flags.DEFINE_string(
     "train", "", "More flags for `vhred train`, parted by spaces. A flagfile here applies first."
 )
 REPORT = flags.DEFINE_string("report", "", "More flags for `vhred report`, parted by spaces.")
-COLUMNS = flags.DEFINE_list("columns", f"{_COLUMNS},distinct_2,bleu", "The figures in summary.md.")
+COLUMNS = flags.DEFINE_list(
+    "columns", f"{_COLUMNS},distinct_2,bleu", "The figures in summary.md; - where a run has none."
+)
 
 
 def vhred(*arguments: str) -> bool:
     """In a process of its own, so that one run's crash spares the others."""
     print("vhred", shlex.join(arguments), file=sys.stderr, flush=True)
-    return subprocess.run([sys.executable, "-m", "vhred_jax", *arguments], check=False).returncode == 0
+    with subprocess.Popen([sys.executable, "-m", "vhred_jax", *arguments]) as process:
+        try:
+            return process.wait() == 0
+        except KeyboardInterrupt:
+            process.wait()  # the terminal has told it too, and it is saving
+            sys.exit("Interrupted. Run the same command to go on.")
 
 
 def summary(report: Path, runs: dict[str, list[Path]], columns: Sequence[str]) -> str:

@@ -188,12 +188,12 @@ def vhred(*arguments, typed=""):
     return Outcome(status, out.getvalue(), err.getvalue())
 
 
-def launch(*arguments, devices=1):
+def launch(*arguments, devices=1, folder=ROOT):
     """The command line, in a process of its own."""
     return subprocess.Popen(
         [sys.executable, "-m", "vhred_jax", *map(str, arguments)],
         env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
-        cwd=ROOT,
+        cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

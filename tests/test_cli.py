@@ -117,7 +117,6 @@ def test_the_command_line_wins_over_flagfiles_and_those_over_the_preset(tmp_path
     assert (config.steps, config.epochs, config.seed, config.dropout, config.decoder_size) == (0, 3, 5, 0.3, 64)
     assert parse(["--flagfile", f"{tmp_path}/a.flags", "--steps", "7"], [Config]).values == {
         "steps": 7,
-        "epochs": 0,
         "seed": 4,
         "dropout": 0.3,
     }

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from tests.reference import Reference
-from tests.support import SCRIPTS, TOKENIZER, letters, random_model, vhred, write_jsonl, writer_of
+from tests.support import SCRIPTS, TOKENIZER, VARIANTS, letters, random_model, vhred, write_jsonl, writer_of
 from vhred_jax.config import Decoding
 from vhred_jax.decoding.generate import generate
 from vhred_jax.decoding.sampling import draw_tokens
@@ -63,6 +63,16 @@ def test_greedy_takes_the_likeliest_token_at_each_step(decoder, conditioning):
     found = replies(model, params, contexts, method="greedy", max_length=6, **UNCONSTRAINED)
     for context, (reply,) in zip(contexts, found, strict=True):
         assert is_greedy(reference, reply, reference.context_after(TOKENIZER.encode(context)), 6)
+
+
+def test_a_stacked_decoder_that_copies_gives_each_reply_the_cost_that_scoring_gives_it():
+    model, params = random_model(**VARIANTS["hred"])
+    params["attention"]["token_bias"] += 4  # so that copies matter
+    reference, contexts = Reference(model.config, params), [[], *letters(4)]
+    found = generated(writer_of(model, params), contexts, method="beam", max_length=6, turns=2, **UNCONSTRAINED)
+    for context, each in zip(contexts, found, strict=True):
+        turns = reference.score(TOKENIZER.encode([*context, *each.continuations[0]]))
+        assert each.nats[0] == pytest.approx(sum(turn.reconstruction for turn in turns[-2:]), rel=1e-4)
 
 
 @pytest.mark.parametrize("method", ["sample", "beam"])

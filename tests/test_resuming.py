@@ -198,9 +198,10 @@ def test_loading_is_strict(train_flags, paused_run):
     vhred("evaluate", workdir).assert_refused("run.json is damaged")
 
 
-def test_a_run_stored_in_format_1_opens_scores_and_resumes(tmp_path):
-    """Never remake this fixture: it stands for what users have saved."""
-    fixture = ROOT / "tests/fixtures/format_1"
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+def test_a_stored_run_opens_scores_and_resumes(tmp_path, name):
+    """Never remake these fixtures: they stand for what users have saved."""
+    fixture = ROOT / "tests/fixtures" / name
     workdir, expected = (
         shutil.copytree(fixture / "run", tmp_path / "run"),
         json.loads((fixture / "expected.json").read_text()),
@@ -210,3 +211,14 @@ def test_a_run_stored_in_format_1_opens_scores_and_resumes(tmp_path):
 
     assert vhred("resume", f"--workdir={workdir}", f"--data={fixture}/dialogues.jsonl").status == 0
     assert [line["loss"] for line in metrics(workdir)] == pytest.approx(expected["losses"], rel=1e-3)
+
+
+def test_an_earlier_releases_run_keeps_the_settings_that_its_preset_gave(tmp_path):
+    fixture = ROOT / "tests/fixtures/format_1"
+    command = [
+        "train",
+        f"--data={fixture}/dialogues.jsonl",
+        f"--workdir={shutil.copytree(fixture / 'run', tmp_path / 'run')}",
+    ]
+    vhred(*command, "--seed=77").assert_refused("holds another run: --seed")
+    assert "Resuming from step" in vhred(*command).err

@@ -71,6 +71,8 @@ def test_each_speaker_gets_their_own_reply(run, tmp_path):
     command = ["generate", f"--workdir={run.folder}", f"--input={run.config.data}", "--method=greedy"]
     true = [line["turns"][1] for line in vhred("convert", f"--data={run.config.data}").lines()]
     assert [line["replies"][0] for line in vhred(*command, "--contexts=before_last").lines()][:90] == true[:90]
+    (tmp_path / "in.jsonl").write_text('{"turns": ["number 3 ?"], "speakers": ["Host", "Cy"]}')
+    assert vhred(*command, f"--input={tmp_path}/in.jsonl").lines()[0]["replies"] == [SAYINGS["Cy"]]
     vhred(*command, "--speaker=ana").assert_refused("no speaker 'ana'", "'Ana'")
 
 
@@ -91,12 +93,14 @@ def test_other_names_make_another_run_and_a_warm_start_follows_the_names(run, tm
     data = write_table(tmp_path / "other.csv", {name.replace("Ana", "Eve"): text for name, text in SAYINGS.items()})
     with pytest.raises(vhred_jax.UserError, match="the speaker data has changed"):
         vhred_jax.resume(shutil.copytree(run.folder.path, tmp_path / "copy"), data)
-    frozen = SETTINGS | {"steps": 1, "learning_rate": 1e-30, "init_from": run.folder.path}
+    frozen = SETTINGS | {"model": "vhred", "steps": 1, "learning_rate": 1e-30, "init_from": run.folder.path}
     ours, theirs = vhred_jax.train(tmp_path / "run", "tiny", data=data, **frozen).writer.trained, run.writer.trained
     rows = (each.params["speaker_table"][each.cast.numbers(["Eve", "Bo", "Cy"])] for each in (ours, theirs))
     np.testing.assert_array_equal(*rows)
 
 
-def test_names_are_asked_for_only_where_there_are_some(finished_run, corpus_file, tmp_path):
+def test_names_are_asked_for_only_where_there_are_some(run, finished_run, corpus_file, tmp_path):
     vhred("train", f"--data={corpus_file}", f"--workdir={tmp_path}", "--speakers=5").assert_refused("names nobody")
     vhred("chat", f"--workdir={finished_run}", "--speaker=Ana").assert_refused("without --speakers")
+    with pytest.raises(vhred_jax.UserError, match="this selection has none"):
+        run.evaluate(vhred_jax.load(finished_run).select())

@@ -10,6 +10,7 @@ import pytest
 import vhred_jax
 from tests.support import SMALL_RUN, VARIANTS, assert_close, chats, launch, losses, outcome_of, prepared, vhred
 from vhred_jax import Decoding, Scoring
+from vhred_jax.cli.flags import parse
 from vhred_jax.model.families import FAMILY_NAMES
 from vhred_jax.presets import make_config
 from vhred_jax.training.train import train
@@ -54,8 +55,7 @@ def test_a_variant_trains_resumes_scores_and_replies(variant, named_chats, tmp_p
     assert_close([run.score([each], SCORING)[0] for each in named[:6]], together, rel=1e-4, abs=1e-4)
     longest = max(named, key=lambda each: len(each["turns"]))
     (whole,), (beginning,) = (run.score([{key: longest[key][:n] for key in longest}], SCORING) for n in (None, 3))
-    if variant != "vhcr":  # whose g sees the whole dialogue
-        assert_close(whole[:2], beginning, rel=1e-4, abs=1e-4)
+    assert_close(whole[:2], beginning, rel=1e-4, abs=1e-4)
 
     contexts = [each["turns"][:n] for n, each in enumerate(named[:4])]
     for method in ("sample", "greedy", "beam"):
@@ -99,3 +99,10 @@ def test_a_remedy_replaces_its_rival_from_a_preset():
     config = make_config("tiny", free_bits=0.05, kl_cycles=4, model="vhcr")
     assert (config.kl_floor, config.kl_anneal_steps, config.utterance_drop) == (0, 0, 0.25)
     assert make_config("tiny", free_bits=0.0).kl_floor == 2
+    assert make_config("ubuntu", steps=0).epochs == 0
+
+
+def test_a_flagfiles_remedy_that_is_turned_off_leaves_the_default(tmp_path):
+    (tmp_path / "a.flags").write_text("--free_bits=0.25\n--kl_cycles=4")
+    given = parse([f"--flagfile={tmp_path}/a.flags", "--free_bits=0", "--kl_cycles=0"], [vhred_jax.Config])
+    assert make_config(**given.values) == make_config()

@@ -87,17 +87,24 @@ def test_costs_agree_with_float64_under_the_same_noise():
 
     writer, named = writer_of(model, params, "AB"), Record(dialogue, speakers=["", "A", "B", "stranger"])
     whole, first, all_but_last = costs(4), costs(1), costs(3)
-    for last_turn_only, before in ((False, first), (True, all_but_last)):
-        (scores,) = reply_scores(writer.trained, [named], Scoring(samples, last_turn_only))
-        assert np.sum([(each.nats_bound, each.nats) for each in scores], 0) == pytest.approx((whole - before)[:2], 1e-4)
-    figures = evaluate(writer, Selection("all", [named], np.zeros(1, bool)), Scoring(samples), Decoding(), None)
+    selection = Selection("all", [named], np.zeros(1, bool))
+    for last_turn_only, before, tokens in ((True, all_but_last, 1), (False, first, 7)):
+        figures = evaluate(writer, selection, Scoring(samples, last_turn_only), Decoding(), None)
+        found = [figures["nats_per_token_bound"], figures["nats_per_token"]]
+        assert found == pytest.approx((whole[:2] - before[1]) / tokens, rel=1e-4)
     names = (
         "whole_dialogue_nats_per_token_bound",
         "whole_dialogue_nats_per_token",
         "conversation_kl_nats_per_dialogue",
     )
     assert [figures[name] for name in names] == pytest.approx(whole / [10, 10, 1], rel=1e-4)
-    assert figures["nats_per_token"] == pytest.approx((whole - first)[1] / 7, rel=1e-4)
+    assert "estimates" in figures["caveat"]
+
+    turns = TOKENIZER.encode(dialogue)
+    g = reference.conversation(turns[:2]).mean
+    alone = reference.score(turns[:3], lambda n: normal(3, identities[n], 0), [0, 1, 2], g=g)[-1]
+    ((_, score, _),) = reply_scores(writer.trained, [named], Scoring(1))
+    assert score.nats_bound == pytest.approx(alone.reconstruction + alone.kl, rel=1e-4)
 
 
 def test_scores_depend_neither_on_grids_nor_on_how_many_draws_go_together(small, monkeypatch):

@@ -3,7 +3,7 @@
 Importing the package does not import JAX: that happens when a model is first needed.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 from vhred_jax.api import Run, compare, load, report, resume, score_files, score_replies, train
 from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vhred_jax import __version__
 from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
 from vhred_jax.corpus.records import Given
 from vhred_jax.errors import UserError
-from vhred_jax.presets import make_config
+from vhred_jax.presets import config_of, make_config, overridden
 
 if TYPE_CHECKING:
     from vhred_jax.corpus.prepared import Prepared
@@ -104,6 +105,10 @@ class Run:
 
         decoding.require_one_reply_to_a_context("evaluation")
         selection, yardsticks = self.select(selection) if isinstance(selection, str | Path) else selection, None
+        if self.config.has_speakers and not selection.has_speakers:
+            raise UserError(
+                f"{self.folder} was trained with --speakers, and this selection has none: use its own select()."
+            )
         if scoring.reply_metrics:
             vectors = load_vectors(scoring.vectors) if scoring.vectors else None
             yardsticks = Yardsticks.of(self.folder.read_lexicon(self.record), "the training text", vectors)
@@ -125,10 +130,15 @@ def train(workdir: PathLike, preset: str = "default", cluster: Cluster = Cluster
     settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
     config = make_config(preset, **settings)
     data = _training_data(config)
-    donor = None
-    if config.init_from and preset == "default":  # once the run has begun, it no longer needs the other's folder
-        donor = load(workdir if Run(workdir).folder.holds_run() else config.init_from).config
-    config = make_config(preset, data.summary["splits"]["train"]["words"], donor, **settings)
+    folder = Run(workdir).folder
+    begun = folder.read_record() if preset == "default" and folder.holds_run() else None
+    if begun and begun.environment["versions"]["vhred-jax"] != __version__:  # whose preset may have been another
+        config = config_of(overridden(vars(begun.config) | {"data": config.data}, settings))
+    else:
+        donor = None
+        if config.init_from and preset == "default":  # once the run has begun, it no longer needs the other's folder
+            donor = begun.config if begun else load(config.init_from).config
+        config = make_config(preset, data.summary["splits"]["train"]["words"], donor, **settings)
     return _train(config, data, workdir, cluster)
 
 
@@ -194,7 +204,8 @@ def report(
 
     paths = check_targets([out] if isinstance(out, str | Path) else out)
     opened, selections = _with_selections(runs, selections)
-    write_report(paths, compare(opened, selections, scoring, decoding), opened, selections[0], decoding)
+    named = (each for each in selections if each.has_speakers and _same_turns(each, selections[0]))
+    write_report(paths, compare(opened, selections, scoring, decoding), opened, next(named, selections[0]), decoding)
 
 
 def start_jax(deterministic: bool = True, cluster: Cluster = Cluster()) -> None:
@@ -214,6 +225,10 @@ def _with_selections(
         raise UserError("Give a list of one or more runs.")
     opened = [each if isinstance(each, Run) else load(each) for each in runs]
     return opened, selections or [run.select() for run in opened]
+
+
+def _same_turns(one: Selection, other: Selection) -> bool:
+    return [each.turns for each in one.records] == [each.turns for each in other.records]
 
 
 def _training_data(config: Config) -> Prepared:

@@ -200,7 +200,7 @@ class Config(Reading):
         super().__post_init__()
         for (one, other), job in RIVALS.items():
             if (first := getattr(self, one)) and (second := getattr(self, other)):
-                raise UserError(f"--{one}={first:g} and --{other}={second:g} both {job}: give one.")
+                raise UserError(f"--{one}={first:g} and --{other}={second:g} both {job}: give one, and the other as 0.")
         if clash := self.has_latent and self._latent_clash():
             raise UserError(clash)
         if self.vectors and self.init_from:

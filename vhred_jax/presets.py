@@ -93,20 +93,24 @@ PRESETS: dict[str, dict[str, Any]] = {
 _SIZED_LAYERS = ("vocabulary_size", "common_tokens", "embedding_size", "encoder_size", "context_size", "decoder_size")
 _SMALL_LAYERS = dict(zip(_SIZED_LAYERS, (1500, 1000, 64, 32, 64, 128), strict=True))
 _LARGE_LAYERS = dict(zip(_SIZED_LAYERS, (16_000, 2000, 192, 96, 192, 384), strict=True))
+# Where overfitting is the limit, these beat a GRU under a falling rate. Over one or two passes they do not.
+_MANY_PASSES = {"decoder": "lstm", "schedule": "constant", "learning_rate": 4e-3, "weight_averaging": 0.999}
 _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     60_000: _SMALL_LAYERS | {"epochs": 8.0, "dropout": 0.3, "weight_decay": 0.3, "batch_tokens": 512},
-    500_000: {"vocabulary_size": 4000, "epochs": 5.0, "dropout": 0.15, "weight_decay": 0.3, "learning_rate": 6e-3},
-    1_500_000: {"epochs": 3.0, "dropout": 0.1, "weight_decay": 0.15, "learning_rate": 6e-3},
+    500_000: _MANY_PASSES | {"vocabulary_size": 4000, "epochs": 5.0, "dropout": 0.15, "weight_decay": 0.15},
+    1_500_000: _MANY_PASSES | {"epochs": 3.0, "dropout": 0.1, "weight_decay": 0.1},
     10_000_000: {},
     math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "learning_rate": 5e-3, "batch_tokens": 4096},
 }
+_LENGTHS = {"steps", "epochs"}
 _FEW_WORDS, _STEPS_ON_FEW_WORDS = 15_000, 300  # on fewer, eight epochs would end before learning begins
 
 
 def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """`settings` with `overrides` on top. One that is turned on turns off its rival: epochs replace steps, say."""
-    replaced = {other: 0 for pair in RIVALS for one, other in (pair, pair[::-1]) if overrides.get(one)}
-    return settings | {name: type(getattr(Config, name))(0) for name in replaced} | overrides
+    """`settings` with `overrides` on top. One that is turned on, or a new length, takes the place of its rival."""
+    replaced = set(_LENGTHS) if overrides.keys() & _LENGTHS else set()
+    replaced |= {other for pair in RIVALS for one, other in (pair, pair[::-1]) if overrides.get(one)}
+    return {name: value for name, value in settings.items() if name not in replaced} | overrides
 
 
 def make_config(
@@ -128,8 +132,14 @@ def make_config(
         settings = _sized(corpus_words, overrides.get("tokenizer", Config.tokenizer))
         if overrides.get("max_turn_tokens", 0) > settings.get("batch_tokens", math.inf):
             del settings["batch_tokens"]  # flags that are right together stay so on any corpus
-        settings |= {name: getattr(donor, name) for name in _SIZED_LAYERS if donor}
-    return Config(**overridden(_BY_MODEL.get(model, {}) | settings, overrides))
+        settings |= {name: getattr(donor, name) for name in (*_SIZED_LAYERS, "decoder") if donor}
+    return config_of(overridden(_BY_MODEL.get(model, {}) | settings, overrides))
+
+
+def config_of(settings: dict[str, Any]) -> Config:
+    """A remedy that is turned on also takes the place of its rival's default."""
+    turned_off = {one: type(getattr(Config, one))(0) for one, other in RIVALS if settings.get(other)}
+    return Config(**turned_off | settings)
 
 
 def _sized(words: int, tokenizer: str) -> dict[str, Any]:

@@ -121,7 +121,9 @@ class Prepared:
 
         def build(folder: Path) -> None:
             with (folder / "speakers.jsonl").open("w", encoding="utf-8") as file:
-                file.writelines(json_line(record.speaker_names) for _, record in self.source.records(Skipped()))
+                file.writelines(
+                    json_line(each.speaker_names[: len(each.turns)]) for _, each in self.source.records(Skipped())
+                )
 
         with (cached("speakers", self.folder.name, build) / "speakers.jsonl").open(encoding="utf-8") as file:
             yield from map(json.loads, itertools.compress(file, self._members(split)))

@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 from vhred_jax.errors import UserError
@@ -64,10 +64,11 @@ def checked_record(given: Given) -> Record:
         return given
     if not isinstance(given, Mapping) or "turns" not in given:
         return Record(checked_dialogue(given))  # type: ignore[arg-type]
-    turns, speakers = checked_dialogue(given["turns"]), given.get("speakers") or ()
-    if speakers and (not isinstance(speakers, list | tuple) or len(speakers) - len(turns) not in (0, 1)):
+    turns = checked_dialogue(given["turns"])
+    speakers = given.get("speakers", [""] * len(turns))
+    if isinstance(speakers, str) or not isinstance(speakers, Sized) or len(speakers) - len(turns) not in (0, 1):
         raise UserError('"speakers" must list a name for each turn, and in a context may add who replies.')
-    return Record(turns, speakers=speakers)
+    return Record(turns, speakers=list(speakers))
 
 
 def checked_dialogue(turns: Sequence[str]) -> Dialogue:

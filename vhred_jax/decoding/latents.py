@@ -30,17 +30,16 @@ class LatentChoice:
         network, params, decoding = self.trained.network, self.trained.device_params, self.decoding
         if not network.config.has_latent:
             return None
-        no_reply = np.zeros((len(self.identity), network.model.encoded_size), np.float32)
+        no_reply = np.zeros((len(self.identity), network.model.encoded_size), np.float32)  # the prior ignores it
         found = [network.latents(params, situation, encoded) for encoded in given or [no_reply]]
-        prior, posterior, moments, _ = found[0]
-        if len(found) == 2:
+        priors, posteriors, moments, _ = zip(*found, strict=True)
+        if len(given) == 2:
             share = (self.identity[:, 2:3] / (decoding.samples - 1)).astype(np.float32)
-            return (1 - share) * moments.posterior_mean + share * found[1][2].posterior_mean
+            return (1 - share) * moments[0].posterior_mean + share * moments[1].posterior_mean
         if given:
-            return self._drawn(posterior, moments.posterior_mean, self.identity)
-        return (
-            moments.prior_mean if decoding.latent == "mean" else self._drawn(prior, moments.prior_mean, self.identity)
-        )
+            return self._drawn(posteriors[0], moments[0].posterior_mean, self.identity)
+        mean = moments[0].prior_mean
+        return mean if decoding.latent == "mean" else self._drawn(priors[0], mean, self.identity)
 
     def _drawn(self, source: Distribution, mean: np.ndarray, identity: np.ndarray) -> np.ndarray:
         trained, temperature = self.trained, np.float32(self.decoding.latent_temperature)

@@ -17,8 +17,9 @@ from vhred_jax.decoding.latents import LatentChoice
 from vhred_jax.decoding.pool import work_through
 from vhred_jax.decoding.sampling import Sampling
 from vhred_jax.decoding.stepping import Job, Requests, Stepping, Written
+from vhred_jax.devices.parallel import rows_of
 from vhred_jax.errors import UserError
-from vhred_jax.inference.history import History, Places, rows_of
+from vhred_jax.inference.history import History, Places
 from vhred_jax.model.dialogue import DialogueModel, Situation
 from vhred_jax.runs.trained import TrainedModel
 

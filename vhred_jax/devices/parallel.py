@@ -14,6 +14,11 @@ def stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
+def rows_of(tree: Any, rows: Any) -> Any:
+    """Some rows of every array."""
+    return jax.tree.map(lambda each: each[rows], tree)
+
+
 def local_shards() -> range:
     """Which of a step's shards this process feeds."""
     count = jax.local_device_count()
@@ -45,5 +50,5 @@ def map_rows(function: Callable[[Any, Any], Any], shared: Any, rows: Any, per_de
     results = []
     for start in range(0, count, devices * per_device):
         index = np.minimum(start + np.arange(devices * per_device), count - 1).reshape(devices, per_device)
-        results.append(jax.device_get(function(shared, jax.tree.map(lambda each, at=index: each[at], rows))))
+        results.append(jax.device_get(function(shared, rows_of(rows, index))))
     return jax.tree.map(lambda *parts: np.concatenate([block for part in parts for block in part])[:count], *results)

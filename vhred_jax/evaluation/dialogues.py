@@ -7,13 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
+from vhred_jax.devices.parallel import rows_of
 from vhred_jax.evaluation.likelihood import MOST_DRAWS, Answers, Scorer, TurnScores
-from vhred_jax.inference.history import History, Places, rows_of
+from vhred_jax.inference.history import History, Places
 from vhred_jax.inference.network import BLOCK_TURNS, Spans
 from vhred_jax.objective.importance import importance_weighted_nats
 from vhred_jax.objective.noise import Purpose
-
-_RUNNING = ("reconstruction", "kl", "conversation_kl", "weighted", "first_bound")
 
 
 def score_corpus(scorer: Scorer, corpus: TokenCorpus) -> Iterator[TurnScores]:
@@ -27,7 +26,7 @@ def score_turns(scorer: Scorer, history: History, chosen: np.ndarray) -> TurnSco
     """`chosen` [turns] marks some last turns of each dialogue.
 
     VHCR's g is inferred from a whole dialogue, so only that has a bound. Its replies get the dialogue's cost less
-    that of the turns before them, which are scored as a dialogue of their own.
+    the weighted estimate of the turns before them, which are scored as a dialogue of their own.
     """
     corpus = history.corpus
     if not scorer.network.config.has_conversation_latent:
@@ -38,12 +37,19 @@ def score_turns(scorer: Scorer, history: History, chosen: np.ndarray) -> TurnSco
     whole = _running_costs(scorer, history, ends)
     beginning = _running_costs(dataclasses.replace(scorer, gain_samples=0), history, ends._replace(turns_before=given))
 
-    def by_turn(name: str) -> np.ndarray:
-        running = getattr(whole, name)
-        running[corpus.dialogue_bounds[ends.dialogue] + given - 1] = getattr(beginning, name)[np.cumsum(given) - 1]
+    def by_turn(running: np.ndarray, of_beginning: np.ndarray) -> np.ndarray:
+        """Steps of a running sum that is pinned, at each beginning's last turn, to what that costs alone."""
+        running = running.copy()
+        running[corpus.dialogue_bounds[ends.dialogue] + given - 1] = of_beginning[np.cumsum(given) - 1]
         return running - np.where(corpus.turn_numbers > 0, np.roll(running, 1), 0)
 
-    return whole._replace(**{name: by_turn(name) for name in _RUNNING}).chosen(chosen)
+    # All that a bound gives away stays with the replies, so that a loose bound on the beginning cannot flatter them.
+    return whole._replace(
+        reconstruction=by_turn(whole.reconstruction, beginning.weighted - beginning.kl),
+        kl=by_turn(whole.kl, beginning.kl),
+        conversation_kl=by_turn(whole.conversation_kl, beginning.conversation_kl),
+        weighted=by_turn(whole.weighted, beginning.weighted),
+    ).chosen(chosen)
 
 
 def _running_costs(scorer: Scorer, history: History, ends: Places) -> TurnScores:
@@ -83,6 +89,5 @@ def _running_costs(scorer: Scorer, history: History, ends: Places) -> TurnScores
         kl=running(kl.mean(0)) + of_g[owner],
         conversation_kl=of_g[owner],
         weighted=importance_weighted_nats(running(joint), log_ratio),
-        first_bound=running(first.first_bound) + of_g[owner],
         latent_gain=gain.sum(0) / max(scorer.gain_samples, 1),
     )

@@ -13,17 +13,19 @@ from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.tokenizers import UNKNOWN
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
 from vhred_jax.decoding.writer import Writer, identities_of
+from vhred_jax.devices.parallel import rows_of
 from vhred_jax.evaluation import model_metrics
 from vhred_jax.evaluation.dialogues import score_turns
 from vhred_jax.evaluation.figures import Evaluation, Statistic, Tally, estimate, fingerprint
 from vhred_jax.evaluation.likelihood import Answers, Scorer, TurnScores
 from vhred_jax.evaluation.reply_metrics import Yardsticks, reply_statistics
-from vhred_jax.inference.history import History, Places, rows_of
+from vhred_jax.inference.history import History, Places
 from vhred_jax.inference.network import BLOCK_TURNS
 from vhred_jax.runs.selection import Selection
 from vhred_jax.terminal import progress_bar
 
 _GAIN_SAMPLES = 4  # a mean over thousands of replies needs no more
+_VHCR_CAVEAT = "VHCR's likelihoods of replies are estimates and no bounds, so compare its whole_dialogue figures"
 
 
 def evaluate(
@@ -67,6 +69,8 @@ def evaluate(
         "whole_dialogue_tokens": int(all_scores.tokens[in_whole].sum()) or None,
         "kl_nats_by_dimension": scores.kl_by_dimension.mean(axis=0, dtype=float).tolist(),
     }
+    if config.has_conversation_latent:
+        facts["caveat"] = _VHCR_CAVEAT
     unseen = by_token.chosen(is_unseen).given(seen=np.flatnonzero(selection.seen).tolist())
     whole = sampled.chosen(in_whole).given(tokenizer=tokenizer)
     ranked = dataclasses.replace(sampled, owners=np.flatnonzero([bool(each.distractors) for each in records]))

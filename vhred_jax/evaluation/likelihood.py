@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from vhred_jax.corpus.tokens import TokenCorpus
-from vhred_jax.inference.history import History, Places, rows_of
+from vhred_jax.devices.parallel import rows_of
+from vhred_jax.inference.history import History, Places
 from vhred_jax.inference.network import Network
 from vhred_jax.model.dialogue import Params, Situation
 from vhred_jax.model.latent import Distribution
@@ -33,7 +34,7 @@ class Answers(NamedTuple):
 
 
 class TurnScores(NamedTuple):
-    """One entry per scored turn. Costs are in nats. Without a latent, the last three have no columns."""
+    """One entry per scored turn. Costs are in nats."""
 
     is_reply: np.ndarray  # False for a dialogue's first turn
     tokens: np.ndarray
@@ -46,7 +47,7 @@ class TurnScores(NamedTuple):
     mean_shift: np.ndarray  # [turns, latent] posterior mean less prior mean
     posterior_mean: np.ndarray  # [turns, latent]
     kl_by_dimension: np.ndarray  # [turns, latent]; no columns where the KL has no closed form
-    posterior: Any = None
+    posterior: Any = None  # without a latent; the arrays by dimension then have no columns
 
     @classmethod
     def joined(cls, blocks: Any) -> "TurnScores":

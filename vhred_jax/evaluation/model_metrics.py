@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from vhred_jax.devices.parallel import rows_of
 from vhred_jax.evaluation.figures import Statistic, Tally
 from vhred_jax.evaluation.likelihood import TurnScores
 from vhred_jax.evaluation.sums import active_units
-from vhred_jax.inference.history import rows_of
 from vhred_jax.model.latent import Posterior
 
 MOST_MIXED = 4096  # replies whose posteriors form one aggregate; the mutual information saturates at its logarithm

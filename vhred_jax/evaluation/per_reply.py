@@ -9,10 +9,9 @@ import numpy as np
 from vhred_jax.config import Scoring
 from vhred_jax.corpus.records import Given, checked_record
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
+from vhred_jax.devices.parallel import rows_of
 from vhred_jax.errors import UserError
-from vhred_jax.evaluation.dialogues import score_turns
 from vhred_jax.evaluation.likelihood import Answers, Scorer
-from vhred_jax.inference.history import rows_of
 from vhred_jax.inference.network import BLOCK_TURNS
 from vhred_jax.inference.programs import Latents
 from vhred_jax.runs.trained import TrainedModel
@@ -26,11 +25,12 @@ class ReplyScore(NamedTuple):
 
 
 def reply_scores(trained: TrainedModel, dialogues: Iterable[Given], scoring: Scoring) -> list[list[ReplyScore]]:
+    """Each given the turns before it alone. For VHCR, that is under the mean of the g that they imply."""
     scorer, found = Scorer(trained.network, trained.device_params, scoring.seed, scoring.importance_samples), []
     for block in _blocks(trained, dialogues):
         chosen, rows = block.replies(scoring.last_turn_only), []
         if chosen.any():
-            scores = score_turns(scorer, trained.read(block), chosen)
+            scores = scorer.score_answers(block, Answers.in_place(trained.read(block), np.flatnonzero(chosen)))
             columns = (scores.tokens, scores.weighted, scores.reconstruction + scores.kl, scores.kl)
             rows = list(map(ReplyScore, *(column.tolist() for column in columns)))
         found += [rows[own] for own in _by_dialogue(block, chosen)]

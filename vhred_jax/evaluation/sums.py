@@ -24,10 +24,10 @@ class Sums:
     shift_squared: Any = 0.0  # [latent]
 
     @classmethod
-    def of_replies(cls, blocks: Iterable[TurnScores]) -> "Sums":
+    def of_replies(cls, blocks: Iterable[TurnScores], first_turns_too: bool = False) -> "Sums":
         total = cls()
         for scores in blocks:
-            scores = scores.chosen(scores.is_reply)
+            scores = scores.chosen(scores.is_reply | first_turns_too)
             costs, shift = (float(scores.reconstruction.sum()), float(scores.kl.sum())), scores.mean_shift
             total += cls(len(shift), int(scores.tokens.sum()), *costs, shift.sum(0), (shift**2).sum(0))
         return total

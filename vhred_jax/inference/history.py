@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from vhred_jax.corpus.tokenizers import END
 from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.devices.parallel import rows_of
 from vhred_jax.inference.network import Network, Spans
 from vhred_jax.model.dialogue import Params, Situation
 from vhred_jax.model.families.gaussian import Gaussian
@@ -31,11 +31,6 @@ class Places(NamedTuple):
     def after(cls, corpus: TokenCorpus, speaker: Any = 0) -> "Places":
         """Each dialogue's end."""
         return cls(np.arange(len(corpus)), np.diff(corpus.dialogue_bounds), np.zeros(len(corpus), int) + speaker)
-
-
-def rows_of(tree: Any, rows: Any) -> Any:
-    """Some rows of every array."""
-    return jax.tree.map(lambda each: each[rows], tree)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from vhred_jax.batching.segments import Segments, cut_into_grids
 from vhred_jax.config import Config
 from vhred_jax.corpus.tokenizers import END
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
-from vhred_jax.devices.parallel import across_local_devices, map_rows, stack
+from vhred_jax.devices.parallel import across_local_devices, map_rows, rows_of, stack
 from vhred_jax.inference import programs
 from vhred_jax.inference.programs import DecoderInput, Latents
 from vhred_jax.model.dialogue import DialogueModel, Params, Situation
@@ -144,8 +144,7 @@ class Network:
 
         def inputs_of(part: Segments) -> DecoderInput:
             grid = decoder_grid(corpus, part.lanes, turns[part.sequences], part.skipped)
-            given = jax.tree.map(lambda each: each[part.sequences], (situation, z))
-            return DecoderInput(grid, given[0], given[1], part.skipped == 0)
+            return DecoderInput(grid, rows_of(situation, part.sequences), rows_of(z, part.sequences), part.skipped == 0)
 
         nats, states = np.zeros(len(turns)), np.zeros((len(turns), self.model.decoder_state_size), np.float32)
         lengths = corpus.turn_lengths[turns]

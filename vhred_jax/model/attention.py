@@ -34,8 +34,9 @@ class Pointer(NamedTuple):
 
     def mixed_logits(self, logits: jax.Array) -> jax.Array:
         """[rows, vocabulary] log-probabilities, up to a constant in each row."""
-        rows, is_same = jnp.arange(len(logits))[:, None], self.tokens[:, :, None] == self.tokens[:, None, :]
-        copied = jax.nn.logsumexp(jnp.where(is_same, self.log_shares[:, None, :-1], _NEVER), axis=2)
+        rows = jnp.arange(len(logits))[:, None]
+        by_token = jnp.zeros_like(logits).at[rows, self.tokens].add(jnp.exp(self.log_shares[:, :-1]))
+        copied = jnp.log(by_token[rows, self.tokens])
         # Only the window's tokens change, if the copies are put on the scale of the logits.
         scale = jax.nn.logsumexp(logits, axis=1, keepdims=True) - self.log_shares[:, -1:]
         return logits.at[rows, self.tokens].set(jnp.logaddexp(logits[rows, self.tokens], copied + scale))

@@ -122,7 +122,7 @@ class DialogueModel(nn.Module):
 
     def latents(self, situation: Situation, encoded_reply: jax.Array) -> tuple[Distribution, Posterior]:
         """The prior p(z | context) and the posterior q(z | context, reply)."""
-        reply = encoded_reply[:, self.summary_size :] - 1 if self.is_pooled else encoded_reply
+        reply = encoded_reply[:, self.summary_size :] - 1 if self.is_pooled else encoded_reply  # see Encoder
         prior = self.prior(self.condition(situation))
         return prior, self.posterior(self.condition(situation, reply), prior)
 

@@ -115,9 +115,8 @@ def _charges(config: Config, kl: Kl, turns: jax.Array) -> tuple[jax.Array, jax.A
 def _start(model: DialogueModel, turns: Turns, states: jax.Array, z: jax.Array | None) -> _Start:
     situation = Situation(states, turns.recent, turns.speaker)
     has_bag = model.config.has_latent and model.config.bow_weight
-    return _Start(
-        *model.begin_turn(situation, z), model.bag_of_words(model.condition(situation, z)) if has_bag else None
-    )
+    bag = model.bag_of_words(model.condition(situation, z)) if has_bag else None
+    return _Start(*model.begin_turn(situation, z), bag)
 
 
 def _encode(model: DialogueModel, grid: EncoderGrid, turns: int, masks: _Masks | None) -> jax.Array:

@@ -13,6 +13,7 @@ from vhred_jax.evaluation.figures import Difference, Evaluation, Figure, paired_
 _LOWER_IS_BETTER = ("perplexity", "nats_per_token", "nats_per_word", "bits_per_character", "repetition", "commonest")
 _HIGHER_IS_BETTER = ("bleu", "embedding", "recall", "distinct")
 _NEVER_RANKED = ("reconstruction", "unknown_spelling")
+_NOTED_FACTS = {"Caveat": "caveat", "BLEU": "bleu_signature", "Word vectors": "vectors", "Decoding": "decoding"}
 
 
 class Cell(NamedTuple):
@@ -65,7 +66,7 @@ class Table:
             notes.append("After each come the difference from the first column and its paired bootstrap test.")
         if any(cell.group for row in self.rows for cell in row.cells):
             notes.append("In a row with letters, only figures with the same letter compare: data or tokens differ.")
-        for label, fact in (("BLEU", "bleu_signature"), ("Word vectors", "vectors"), ("Decoding", "decoding")):
+        for label, fact in _NOTED_FACTS.items():
             if values := dict.fromkeys(each.facts[fact] for each in self.evaluations if fact in each.facts):
                 notes.append(f"{label}: {'; '.join(values)}.")
         return notes

@@ -22,6 +22,7 @@ class Selection(NamedTuple):
     split: str
     records: list[Record]
     seen: np.ndarray  # [dialogues] whether each has a duplicate or near-duplicate in the run's training split
+    has_speakers: bool = False  # whether their names were read
 
 
 def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Reading) -> Selection:
@@ -55,7 +56,7 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
         records = (each for _, each in stored.records(Skipped()))
     chosen = list(records)
     prints = Prints.of([each.turns for each in chosen])
-    return Selection(split, chosen, seen_in(Prints.load(folder.training_prints(record)), prints))
+    return Selection(split, chosen, seen_in(Prints.load(folder.training_prints(record)), prints), with_speakers)
 
 
 def records_to_answer(source: str, split: str, reading: Reading) -> Iterator[Record]:

@@ -82,9 +82,10 @@ class Loop:
             self._leave(signalled.args[0])
         config, progress, stepper = self.config, self.progress, self.stepper
         is_annealed = stepper.kl_weight(progress.step) == config.kl_weight
-        progress.stopping.record(progress.step, sums.bound_nats_per_token, config.patience_margin)
-        if config.has_latent and (config.kl_cycles or config.autoencoder_fraction) and not is_annealed:
-            progress.stopping.strikes = 0  # the bound is poor by design
+        is_poor_by_design = (
+            config.has_latent and bool(config.kl_cycles or config.autoencoder_fraction) and not is_annealed
+        )
+        progress.stopping.record(progress.step, sums.bound_nats_per_token, config.patience_margin, is_poor_by_design)
         figures = self.validator.report(sums, progress)
         if config.has_latent and (is_annealed or stepper.share_done == 1):
             self.validator.check_latent(stepper.params, sums)

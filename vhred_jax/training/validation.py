@@ -48,7 +48,8 @@ class Validator:
         replies = Sums()
         with contextlib.suppress(SignalledError):
             scorer = Scorer(self._network, replicated(params), seed=0, samples=1, on_tokens=check_signal)
-            replies = Sums.of_replies(score_corpus(scorer, self._corpus))
+            # Only a whole dialogue has a bound under VHCR.
+            replies = Sums.of_replies(score_corpus(scorer, self._corpus), self._config.has_conversation_latent)
         shares: list[dict[str, Any]] = hosts.gather({"signal": received_signal(), "sums": vars(replies)})
         if signal_number := max(share["signal"] for share in shares):
             raise SignalledError(signal_number)

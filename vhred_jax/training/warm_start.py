@@ -28,9 +28,10 @@ def warm_start(fresh: Params, config: Config, cast: Cast, donor: TrainedModel) -
     """`fresh`, with every part that the donor has in the same shape replaced by the donor's."""
     same_model = config.model == donor.model.config.model
     ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(donor.params, sep="/")
+    shared = set(_SHARED_ACROSS_MODELS)
     if _SPEAKERS in ours and _SPEAKERS in theirs and ours[_SPEAKERS].shape[1] == theirs[_SPEAKERS].shape[1]:
         theirs[_SPEAKERS] = _by_name(ours[_SPEAKERS], cast, theirs[_SPEAKERS], donor.cast)
-    shared = set(_SHARED_ACROSS_MODELS)
+        shared.add(_SPEAKERS)
     if config.has_conversation_latent or donor.model.config.has_conversation_latent:
         shared.remove("context")  # VHCR's also reads g
     loaded = [name for name in ours if name in theirs and (same_model or _part(name) in shared)]

@@ -25,8 +25,8 @@ def record_of(value: Any, key: str, skipped: Skipped) -> Record:
     fields = value if isinstance(value, dict) else {}
     distractors, references = fields.get("distractors") or (), fields.get("references") or ()
     speakers = fields.get("speakers")
-    if not isinstance(speakers, list) or len(speakers) != len(turns):  # other corpora list the parties under this key
-        speakers = ()
+    if not isinstance(speakers, list) or len(speakers) - len(turns) not in (0, 1):
+        speakers = ()  # other corpora list the parties under this key
     if not _TEXT_ONLY.issuperset(map(type, turns)):
         responses = [message.get("responses") if isinstance(message, dict) else None for message in turns]
         merged = merge_speakers(_messages(turns, skipped))
