@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from tests import support
 os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
 # Their models are so small that optimising a program takes longer than it saves.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer knows
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"  # compiles a third sooner
 
 
 @pytest.fixture(scope="session", autouse=True)

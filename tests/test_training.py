@@ -149,7 +149,7 @@ def test_a_decoder_that_ignores_z_is_pointed_out_whatever_the_kl(caplog):
         assert not warnings()
     for layer in ("bridge", "condition_to_cell", "condition_to_output"):
         params["decoder"][layer]["kernel"][-3:] = 0
-    assert "the decoder ignores z, whatever the KL. Lower --weight_decay" in warnings()
+    assert "the decoder ignores z, whatever the KL. Train longer, lower --weight_decay" in warnings()
 
 
 def test_an_autoencoder_start_uses_up_no_patience(train_flags, tmp_path):

@@ -87,9 +87,10 @@ class Validator:
         scorer = Scorer(self._network, replicated(params), seed=0, samples=1, gain_samples=1)
         if TurnScores.joined(score_corpus(scorer, self._probe)).latent_gain.mean() < _COLLAPSED_GAIN:
             config = self._config
-            remedy = "Lower --weight_decay" if config.kl_floor or config.free_bits else "Raise --kl_floor, to 4 or so"
+            remedy = "lower --weight_decay" if config.kl_floor or config.free_bits else "raise --kl_floor to 4 or so"
             self._warn_once(
-                f"The latent has collapsed: the decoder ignores z, whatever the KL. {remedy}, or add --bow_weight=1."
+                "The latent has collapsed: the decoder ignores z, whatever the KL. "
+                f"Train longer, {remedy}, or add --bow_weight=1."
             )
 
     def _warn_once(self, message: str) -> None:
