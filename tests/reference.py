@@ -145,7 +145,9 @@ class Reference:
             parts = (np.split(each, config.prior_components) for each in normal)
             return Mixed(softmax(affine(p["weights"], y)), list(map(Normal, *parts)))
         if "heights" in p:
-            steps = Steps(np.exp(affine(p["heights"], y)).reshape(-1, config.latent_pieces))
+            raw = affine(p["heights"], y).reshape(-1, config.latent_pieces)
+            bounded = np.exp(np.tanh(raw / 10) / 2) if name == "prior" else (raw + np.hypot(raw, 1)) ** 2
+            steps = Steps(np.exp(raw) if config.piecewise_heights == "free" else bounded)
         if "own_share" in p:
             gamma = np.abs(1 - np.abs(p["own_share"]))[:, None]  # for weights within 2 of zero
             steps = Steps(gamma * getattr(prior, "steps", prior).heights + (1 - gamma) * steps.heights)

@@ -54,7 +54,13 @@ SCRIPTS = [
 VARIANTS = {
     "vhcr": {"model": "vhcr", "utterance_drop": 0.3, "attention_tokens": 11, "speakers": 2, "context_layers": 2},
     "piecewise": {"latent_family": "piecewise", "free_bits": 0.05, "decoder": "lstm", "decoder_layers": 2},
-    "hybrid": {"latent_family": "hybrid", "kl_cycles": 2, "pooled_posterior": True, "encoder_layers": 2},
+    "hybrid": {
+        "latent_family": "hybrid",
+        "piecewise_heights": "free",
+        "kl_cycles": 2,
+        "pooled_posterior": True,
+        "encoder_layers": 2,
+    },
     "mixture": {"latent_family": "mixture", "bow_weight": 0.5, "autoencoder_fraction": 0.2, "kl_weight": 0.5},
     "hred": {"model": "hred", "attention_tokens": 11, "speakers": 2, "conditioning": "gated", "decoder_layers": 3},
     "lm": {"model": "lm", "decoder_layers": 2, "weight_averaging": 0.9},

@@ -231,13 +231,20 @@ def test_a_model_that_never_saw_a_first_turn_refuses_to_write_one():
         replies(*random_model(score_first_turn=False), [["a"], []])
 
 
-def test_different_z_give_different_greedy_replies(tmp_path):
+@pytest.mark.parametrize("family", ["gaussian", "piecewise"])
+def test_different_z_give_different_greedy_replies(tmp_path, family):
     answers = {"green tea with honey", "just some cold water", "black coffee no sugar", "orange juice for me"}
     dialogues = [["what will you drink ?", answer] for answer in sorted(answers)]
     write_jsonl(tmp_path / "data/train.jsonl", dialogues * 50)
     write_jsonl(tmp_path / "data/validation.jsonl", dialogues)
     workdir = f"--workdir={tmp_path}/run"
-    flags = ["--preset=tiny", "--tokenizer=whitespace", "--steps=300", "--noscore_first_turn"]
+    flags = [
+        "--preset=tiny",
+        "--tokenizer=whitespace",
+        "--steps=300",
+        "--noscore_first_turn",
+        f"--latent_family={family}",
+    ]
     assert vhred("train", f"--data={tmp_path}/data", workdir, *flags).status == 0
     context = write_jsonl(tmp_path / "context.jsonl", [dialogues[0][:1]])
     (line,) = vhred("generate", workdir, f"--input={context}", "--method=greedy", "--samples=60").lines()

@@ -145,11 +145,11 @@ def test_a_decoder_that_ignores_z_is_pointed_out_whatever_the_kl(caplog):
         assert sums.kl / sums.turns > 1
         return caplog.text
 
-    with mock.patch("vhred_jax.training.validation._COLLAPSED_GAIN", -1e9):
+    with mock.patch("vhred_jax.training.validation._COLLAPSED_NATS", -1e9):
         assert not warnings()
     for layer in ("bridge", "condition_to_cell", "condition_to_output"):
         params["decoder"][layer]["kernel"][-3:] = 0
-    assert "the decoder ignores z, whatever the KL. Train longer, lower --weight_decay" in warnings()
+    assert "replies do not depend on z. Train longer, lower --weight_decay" in warnings()
 
 
 def test_an_autoencoder_start_uses_up_no_patience(train_flags, tmp_path):

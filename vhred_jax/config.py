@@ -119,6 +119,11 @@ class Config(Reading):
     latent_hidden_size: int = _latent(128, "Width of the hidden layers of prior and posterior.", at_least=1)
     variance_scale: float = _latent(1.0, "Factor on the softplus that gives the variance.", above=0)
     latent_pieces: int = _latent(3, "Pieces in each piecewise-constant dimension.", at_least=2, at_most=100)
+    piecewise_heights: str = _latent(
+        "bounded",
+        "free: exponentials, as published. bounded: the prior stays nearly flat, which keeps z in use at high rates.",
+        choices=("bounded", "free"),
+    )
     prior_components: int = _latent(3, "Gaussians in a mixture prior.", at_least=2, at_most=100)
     pooled_posterior: bool = _latent(False, "The posterior reads the maximum of the encoder's states, not the last.")
     conversation_size: int = _latent(16, "Dimensions of the conversation's latent.", at_least=1, models=("vhcr",))
@@ -228,6 +233,7 @@ class Config(Reading):
             return f"--model={self.model}"
         needs = {
             "latent_pieces": ("latent_family", self.latent_family not in ("gaussian", "mixture")),
+            "piecewise_heights": ("latent_family", self.latent_family not in ("gaussian", "mixture")),
             "prior_components": ("latent_family", self.latent_family not in ("gaussian", "piecewise", "hybrid")),
             "variance_scale": ("latent_family", self.latent_family != "piecewise" or self.model == "vhcr"),
             "bow_size": ("bow_weight", self.bow_weight > 0),

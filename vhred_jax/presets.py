@@ -40,6 +40,7 @@ _PAPER = {
     "latent_size": 100,
     "latent_hidden_size": 100,
     "variance_scale": 0.1,
+    "piecewise_heights": "free",
     "kl_floor": 0.0,
     "epochs": 1000.0,  # the paper trains until patience runs out
     "schedule": "constant",

@@ -20,7 +20,7 @@ from vhred_jax.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_COLLAPSED_KL, _COLLAPSED_GAIN = 0.1, 0.1  # nats per reply
+_COLLAPSED_NATS = 0.1  # of KL or of latent gain, per reply
 _PROBED_TURNS = 500  # for the latent gain, which takes a second pass of the decoder
 _WIDE_GAP = 0.5  # nats per token
 
@@ -81,17 +81,12 @@ class Validator:
 
     def check_latent(self, params: Params, sums: Sums) -> None:
         """A KL that a floor holds up says nothing of whether the decoder reads z, so the gain is measured too."""
-        if sums.kl / sums.turns < _COLLAPSED_KL:
-            self._warn_once("The latent has collapsed: replies do not depend on z. Raise --kl_floor, to 4 or so.")
-            return
-        scorer = Scorer(self._network, replicated(params), seed=0, samples=1, gain_samples=1)
-        if TurnScores.joined(score_corpus(scorer, self._probe)).latent_gain.mean() < _COLLAPSED_GAIN:
-            config = self._config
-            remedy = "lower --weight_decay" if config.kl_floor or config.free_bits else "raise --kl_floor to 4 or so"
-            self._warn_once(
-                "The latent has collapsed: the decoder ignores z, whatever the KL. "
-                f"Train longer, {remedy}, or add --bow_weight=1."
-            )
+        config, scorer = self._config, Scorer(self._network, replicated(params), seed=0, samples=1, gain_samples=1)
+        kl, gain = sums.kl / sums.turns, TurnScores.joined(score_corpus(scorer, self._probe)).latent_gain.mean()
+        if min(kl, gain) < _COLLAPSED_NATS:
+            has_floor = config.kl_floor or config.free_bits
+            remedy = "Train longer, lower --weight_decay" if has_floor else "Raise --kl_floor to 4 or so"
+            self._warn_once(f"The latent has collapsed: replies do not depend on z. {remedy}, or add --bow_weight=1.")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

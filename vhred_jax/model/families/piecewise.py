@@ -68,17 +68,22 @@ class Piecewise(NamedTuple):
 
 
 def prior(head: Head, hidden: jax.Array, size: int) -> Piecewise:
-    return Piecewise(_log_heights(head, hidden, size))
+    raw = _raw_heights(head, hidden, size)
+    # Left free, prior and posterior soon put all mass in one piece, which spares the decoder noise at no cost in KL.
+    return Piecewise(raw if head.config.piecewise_heights == "free" else 0.5 * jnp.tanh(0.1 * raw))
 
 
 def posterior(head: Head, hidden: jax.Array, size: int, prior: Piecewise) -> Piecewise:
-    """Heights between the prior's and the network's own. Each dimension begins at the prior's, and learns its share."""
+    """Heights between the prior's and the network's own, by a learned share for each dimension."""
+    raw, is_free = _raw_heights(head, hidden, size), head.config.piecewise_heights == "free"
+    own = raw if is_free else 2 * jnp.arcsinh(raw)  # a power and no exponential, so that its gradient does not vanish
     # Folded into [0, 1]. Clipped, a share that once passed a limit would have no gradient to bring it back.
-    share = 1 - jnp.abs(1 - head.param("own_share", nn.initializers.zeros, (size,))[:, None] % 2)
-    heights = (1 - share) * jnp.exp(prior.log_heights) + share * jnp.exp(_log_heights(head, hidden, size))
-    return Piecewise(jnp.log(heights))
+    share = head.param("own_share", nn.initializers.constant(0.0 if is_free else 0.9), (size,))
+    share = 1 - jnp.abs(1 - share[:, None] % 2)
+    return Piecewise(jnp.log((1 - share) * jnp.exp(prior.log_heights) + share * jnp.exp(own)))
 
 
-def _log_heights(head: Head, hidden: jax.Array, size: int) -> jax.Array:
-    raw = Affine(head.config, size * head.config.latent_pieces, name="heights")(hidden)
-    return raw.reshape(len(hidden), size, -1).clip(-_LOG_HEIGHT_LIMIT, _LOG_HEIGHT_LIMIT)
+def _raw_heights(head: Head, hidden: jax.Array, size: int) -> jax.Array:
+    raw = Affine(head.config, size * head.config.latent_pieces, name="heights")(hidden).reshape(len(hidden), size, -1)
+    limit = _LOG_HEIGHT_LIMIT if head.config.piecewise_heights == "free" else math.sinh(_LOG_HEIGHT_LIMIT / 2)
+    return raw.clip(-limit, limit)
