@@ -164,7 +164,9 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(train_flags, paused_run, 
 
 
 def test_a_step_that_is_not_finite_is_skipped_and_counted(train_flags, paused_run, monkeypatch):
-    monkeypatch.setattr(stepper.schedules, "kl_weight", lambda config, step: np.nan if step in (24, 25) else 1.0)
+    monkeypatch.setattr(
+        stepper.schedules, "kl_weight", lambda config, step, _planned: np.nan if step in (24, 25) else 1.0
+    )
     assert vhred(*train_flags, f"--workdir={paused_run}").status == 0
     last = metrics(paused_run)[-1]
     assert (last["step"], last["skipped_updates"], last["loss"] < 3) == (40, 2, True)
@@ -173,7 +175,7 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(train_flags, paused_ru
 
 def test_lasting_failure_stops_with_the_last_good_state(train_flags, paused_run, monkeypatch):
     good = digest(load_trained(paused_run, "latest").params)
-    monkeypatch.setattr(stepper.schedules, "kl_weight", lambda config, step: np.nan)
+    monkeypatch.setattr(stepper.schedules, "kl_weight", lambda config, step, _planned: np.nan)
     vhred(*train_flags, f"--workdir={paused_run}").assert_refused("not finite for 10 steps", "step 22")
     assert digest(load_trained(paused_run, "latest").params) == good
     assert metrics(paused_run)[-1]["loss"] is None
@@ -187,9 +189,9 @@ def test_a_step_too_large_for_the_device_fails_before_it_claims_the_folder(train
 
 def test_loading_is_strict(train_flags, paused_run):
     workdir, record = f"--workdir={paused_run}", json.loads((paused_run / "run.json").read_text())
-    (paused_run / "run.json").write_text(json.dumps(record | {"format_version": 2, "config": "anything"}))
+    (paused_run / "run.json").write_text(json.dumps(record | {"format_version": 3, "config": "anything"}))
     for command in (["evaluate"], train_flags):
-        vhred(*command, workdir).assert_refused("format 2", "format 1")
+        vhred(*command, workdir).assert_refused("format 3", "format 2")
     (paused_run / "run.json").write_text(json.dumps(record | {"config": record["config"] | {"model": "hred"}}))
     vhred("evaluate", workdir).assert_refused("does not fit", "prior/first/kernel")
     (paused_run / "tokenizer.model").write_text("[]")

@@ -73,7 +73,7 @@ def test_each_speaker_gets_their_own_reply(run, tmp_path):
     assert [line["replies"][0] for line in vhred(*command, "--contexts=before_last").lines()][:90] == true[:90]
     (tmp_path / "in.jsonl").write_text('{"turns": ["number 3 ?"], "speakers": ["Host", "Cy"]}')
     assert vhred(*command, f"--input={tmp_path}/in.jsonl").lines()[0]["replies"] == [SAYINGS["Cy"]]
-    vhred(*command, "--speaker=ana").assert_refused("no speaker 'ana'", "'Ana'")
+    vhred(*command, "--speaker=ANA").assert_refused("no speaker 'ANA'", "are 'Ana'")
 
 
 def test_scores_use_the_names(run):

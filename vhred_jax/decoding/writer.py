@@ -79,7 +79,10 @@ class Writer:
         if decoding.speaker and decoding.speaker not in (known := self.trained.cast.names):
             if not known:
                 raise UserError("--speaker has no meaning here: this run was trained without --speakers.")
-            close = ", ".join(map(repr, difflib.get_close_matches(decoding.speaker, known, cutoff=0)))
+            by_lower = {name.lower(): repr(name) for name in known}
+            close = ", ".join(
+                by_lower[each] for each in difflib.get_close_matches(decoding.speaker.lower(), by_lower, cutoff=0)
+            )
             raise UserError(f"This run knows no speaker {decoding.speaker!r}. The nearest names are {close}.")
 
     def replies(
