@@ -94,7 +94,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 _SIZED_LAYERS = ("vocabulary_size", "common_tokens", "embedding_size", "encoder_size", "context_size", "decoder_size")
 _SMALL_LAYERS = dict(zip(_SIZED_LAYERS, (1500, 1000, 64, 32, 64, 128), strict=True))
 _LARGE_LAYERS = dict(zip(_SIZED_LAYERS, (16_000, 2000, 192, 96, 192, 384), strict=True))
-# Where overfitting is the limit, these beat a GRU under a falling rate. Over one or two passes they do not.
+# Where overfitting is the limit, these beat a GRU under a falling rate. Over two passes, averaging does not.
 _MANY_PASSES = {"decoder": "lstm", "schedule": "constant", "learning_rate": 4e-3, "weight_averaging": 0.999}
 _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     60_000: _SMALL_LAYERS | {"epochs": 8.0, "dropout": 0.3, "weight_decay": 0.3, "batch_tokens": 512},
