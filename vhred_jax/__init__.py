@@ -5,7 +5,9 @@ Importing the package does not import JAX: that happens when a model is first ne
 
 __version__ = "0.2.0"
 
-from vhred_jax.api import Run, compare, load, report, resume, score_files, score_replies, train
+from vhred_jax.api.measuring import compare, report, score_files, score_replies
+from vhred_jax.api.run import Run, load
+from vhred_jax.api.training import resume, train
 from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
 from vhred_jax.errors import Interrupted, UserError
 from vhred_jax.terminal import show_messages

@@ -9,6 +9,8 @@ from vhred_jax.errors import UserError
 
 T = TypeVar("T")
 
+SEED_LIMIT = 2**32
+
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from vhred_jax.config import BUILT_IN_CORPUS, FORMAT_NAMES, Reading
+from vhred_jax.config import BUILT_IN_CORPUS, Reading
+from vhred_jax.config.reading import FORMAT_NAMES
 from vhred_jax.corpus.documents import Document, documents_in
 from vhred_jax.corpus.formats.base import Format, Input, filled
 from vhred_jax.corpus.formats.cornell import SEPARATOR

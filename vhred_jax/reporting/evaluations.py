@@ -17,7 +17,7 @@ from vhred_jax.reporting.table import Table
 from vhred_jax.runs.selection import Selection
 
 if TYPE_CHECKING:
-    from vhred_jax.api import Run
+    from vhred_jax.api.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from vhred_jax.runs.logs import read_metrics
 from vhred_jax.runs.selection import Selection
 
 if TYPE_CHECKING:
-    from vhred_jax.api import Run
+    from vhred_jax.api.run import Run
 
 _EXAMPLES, _REPLIES_PER_EXAMPLE, _LAST_EXAMPLE_TURN = 8, 4, 3
 _FACTS = ("model", "parameters", "step", "split", "dialogues", "replies", "tokens", "importance_samples")

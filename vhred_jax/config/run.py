@@ -3,16 +3,14 @@
 import dataclasses
 from functools import partial
 
+from vhred_jax.config.reading import Reading
 from vhred_jax.errors import UserError
 from vhred_jax.model.families import FAMILY_NAMES
-from vhred_jax.settings import Settings, setting
+from vhred_jax.settings import SEED_LIMIT, setting
 
 BUILT_IN_CORPUS = "chitchat"
 SOURCE_HELP = f"A file, folder or zip of dialogues, tfds:NAME, or the built-in `{BUILT_IN_CORPUS}`."
-VECTORS_HELP = "A GloVe or word2vec file for the embedding metrics. By default, vectors fitted on the training text."
 SPLITS = ("train", "validation", "test")
-FORMAT_NAMES = ("json", "markers", "table", "ubuntu", "cornell", "parlai", "convokit", "text")
-SEED_LIMIT = 2**32
 DEFAULT_EPOCHS = 2
 
 # Each pair does one job in two ways, and zero turns either off.
@@ -34,24 +32,6 @@ _training = partial(setting, group="Training")
 _batches = partial(setting, group="Batches")
 _monitoring = partial(setting, group="Validation, logs and checkpoints")
 _devices = partial(setting, group="Devices")
-
-
-# Data is compared by content when a run resumes, so where it lies and how it is read may change.
-_reading = partial(setting, group="Reading files", defines_run=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class Reading(Settings):
-    """What to say about a source where its content leaves a doubt."""
-
-    format: str = _reading(
-        "auto", "The files' format. auto tells it from the content.", choices=("auto", *FORMAT_NAMES)
-    )
-    encoding: str = _reading("", "The text encoding, if not UTF-8, UTF-16 or Windows-1252.")
-    text_column: str = _reading("", "A table's column of messages; in JSON or TFDS, the key that lists the turns.")
-    dialogue_column: str = _reading("", "A table's column that says which dialogue a message belongs to.")
-    speaker_column: str = _reading("", "A table's column that says who speaks.")
-    order_column: str = _reading("", "A table's column of numbers or ISO times by which to sort each dialogue.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -278,106 +258,3 @@ class Config(Reading):
     def decodes_first_turn(self) -> bool:
         """The language model has no other way to read a first turn, even one that it is not scored on."""
         return self.score_first_turn or not self.has_context
-
-
-_cluster = partial(setting, group="Several hosts")
-
-
-@dataclasses.dataclass(frozen=True)
-class Cluster(Settings):
-    """How this process finds the others of its launch."""
-
-    distributed: bool = _cluster(False, "Join the other processes of a Slurm, MPI, Kubernetes or Cloud TPU launch.")
-    coordinator_address: str = _cluster("", "HOST:PORT of process 0, where nothing is detected.")
-    num_processes: int = _cluster(0, "Processes in the launch, with coordinator_address.", at_least=0)
-    process_id: int = _cluster(-1, "This process's number from 0, with coordinator_address.", at_least=-1)
-    host_timeout_seconds: int = _cluster(100, "How long to wait for a host that does not answer.", at_least=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        given = (bool(self.coordinator_address), self.num_processes > 0, self.process_id >= 0)
-        if any(given) and not all(given):
-            raise UserError("--coordinator_address, --num_processes and --process_id go together: give all three.")
-        if self.process_id >= self.num_processes:
-            raise UserError(f"--process_id={self.process_id} must be below --num_processes={self.num_processes}.")
-        host, _, port = self.coordinator_address.rpartition(":")
-        if self.coordinator_address and not (host and port.isdecimal()):
-            raise UserError(f"--coordinator_address={self.coordinator_address} must have the form HOST:PORT.")
-
-
-_scoring = partial(setting, group="Scoring")
-
-
-@dataclasses.dataclass(frozen=True)
-class Scoring(Settings):
-    """How held-out dialogues are scored."""
-
-    importance_samples: int = _scoring(100, "Draws of z per turn. Time grows in proportion.", at_least=1)
-    last_turn_only: bool = _scoring(False, "Score each dialogue's last turn, instead of every turn but its first.")
-    reply_metrics: bool = _scoring(True, "Also generate replies, and measure them.")
-    vectors: str = _scoring("", VECTORS_HELP)
-    seed: int = _scoring(0, "Decides the draws of z and the sampled replies.", at_least=0, below=SEED_LIMIT)
-
-
-_decoding = partial(setting, group="Decoding")
-GIVEN_REPLIES = {"prior": 0, "mean": 0, "posterior": 1, "interpolate": 2}
-_DEPENDENT_DECODING = (  # a setting, and the choices under which it has an effect
-    ("temperature", "method", ("sample",)),
-    ("top_k", "method", ("sample",)),
-    ("top_p", "method", ("sample",)),
-    ("beam_width", "method", ("beam",)),
-    ("latent_temperature", "latent", ("prior", "posterior")),
-)
-
-
-@dataclasses.dataclass(frozen=True)
-class Decoding(Settings):
-    """How replies are generated."""
-
-    method: str = _decoding(
-        "sample", "How tokens are chosen. z is drawn first, whichever it is.", choices=("sample", "greedy", "beam")
-    )
-    samples: int = _decoding(1, "Replies per context, each with its own z.", at_least=1, at_most=100_000)
-    temperature: float = _decoding(1.0, "Divides the logits when sampling.", above=0)
-    top_k: int = _decoding(0, "Sample among this many likeliest tokens; 0 for all.", at_least=0, below=2**31)
-    top_p: float = _decoding(1.0, "Sample among the fewest tokens that hold this much probability.", above=0, at_most=1)
-    beam_width: int = _decoding(5, "Hypotheses that beam search keeps.", at_least=1, at_most=2000)
-    min_length: int = _decoding(2, "Fewest tokens in a reply.", at_least=0)
-    max_length: int = _decoding(100, "Most tokens in a reply.", at_least=1, at_most=10_000)
-    no_repeat_ngram: int = _decoding(0, "No run of this many tokens occurs twice in a reply.", at_least=0, at_most=20)
-    allow_unknown: bool = _decoding(False, "Let replies contain the unknown token.")
-    latent: str = _decoding(
-        "prior",
-        "Where z comes from. mean: the prior's mean. posterior: the posterior given the input's last turn, which is "
-        "then no part of the context. interpolate: --samples even steps between the posterior means of its last two.",
-        choices=tuple(GIVEN_REPLIES),
-    )
-    latent_temperature: float = _decoding(1.0, "Multiplies z's distance from its mean.", at_least=0, at_most=1000)
-    turns: int = _decoding(1, "Turns by which each reply continues the dialogue.", at_least=1, at_most=1000)
-    seed: int = _decoding(0, "Decides the draws of z and the sampled replies.", at_least=0, below=SEED_LIMIT)
-    speaker: str = _decoding("", "Who replies, in a run with --speakers. By default, whoever is next in the input.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.min_length > self.max_length:
-            raise UserError(f"--min_length={self.min_length} is more than --max_length={self.max_length}.")
-        for name, choice, meaningful in _DEPENDENT_DECODING:
-            if (value := getattr(self, name)) != getattr(Decoding, name) and getattr(self, choice) not in meaningful:
-                raise UserError(f"--{name}={value:g} has no meaning with --{choice}={getattr(self, choice)}: drop one.")
-        if self.latent == "interpolate" and self.samples < 2:
-            raise UserError("--latent=interpolate needs --samples, the number of points on the way: give 2 or more.")
-
-    @property
-    def given_replies(self) -> int:
-        """How many of an input dialogue's last turns are replies to take z from, and not context."""
-        return GIVEN_REPLIES[self.latent]
-
-    def summary(self) -> str:
-        """The method, and each setting that is not at its default."""
-        changed = {name: value for name, value in vars(self).items() if value != getattr(Decoding, name)}
-        return ", ".join(f"{name}={value}" for name, value in ({"method": self.method} | changed).items())
-
-    def require_one_reply_to_a_context(self, purpose: str) -> None:
-        if self.given_replies or self.turns > 1:
-            flag = f"--latent={self.latent}" if self.given_replies else f"--turns={self.turns}"
-            raise UserError(f"{flag} is for `vhred generate`: {purpose} writes one turn from the context alone.")

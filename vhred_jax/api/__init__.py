@@ -1,0 +1,1 @@
+"""What the commands do, as functions. Heavy imports wait until the arguments have passed, so mistakes fail at once."""

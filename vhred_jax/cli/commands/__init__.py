@@ -1,0 +1,5 @@
+"""The commands. Each turns its flags into settings, makes one call of the library, and prints the result."""
+
+from vhred_jax.cli.commands import converting, measuring, replying, training
+
+COMMANDS = training.COMMANDS | replying.COMMANDS | measuring.COMMANDS | converting.COMMANDS

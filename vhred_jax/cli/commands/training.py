@@ -1,0 +1,85 @@
+"""The commands that make a run."""
+
+import dataclasses
+
+import vhred_jax
+from vhred_jax.api.process import start_jax
+from vhred_jax.cli.flags import Given
+from vhred_jax.cli.options import (
+    Command,
+    StoredRunOptions,
+    data_setting,
+    run_setting,
+)
+from vhred_jax.config import Cluster, Config
+from vhred_jax.errors import UserError
+from vhred_jax.presets import PRESETS, make_config
+from vhred_jax.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainOptions(Settings):
+    workdir: str = run_setting("runs/vhred", "The run folder. The same command on the same folder resumes.")
+    preset: str = run_setting(
+        "default",
+        "The settings to start from; other flags change them. `default` is the defaults below, with layers, length and "
+        "regularisation adapted to the size of the corpus.",
+        choices=tuple(PRESETS),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.workdir:
+            raise UserError("--workdir is empty: name a folder for the run.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ResumeOptions(StoredRunOptions):
+    data: str = data_setting("", "Where the training data is now, if it has moved.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReproduceOptions(ResumeOptions):
+    steps: int = run_setting(0, "Rerun only this many steps; 0 for all.", at_least=0)
+    tolerance: float = run_setting(0.0, "The relative difference that still counts as a match.", at_least=0)
+
+
+def train(given: Given) -> int:
+    """Train a model, or resume the same run."""
+    chosen = given.make(TrainOptions)
+    config = make_config(chosen.preset, **given.of(Config))
+    # Only typed flags: one flagfile may serve several models.
+    for name in Config.declarations():
+        if name in given.typed and (choice := config.why_unused(name)):
+            raise UserError(f"--{name} has no meaning with {choice}: drop it, or change that.")
+    vhred_jax.train(chosen.workdir, chosen.preset, given.make(Cluster), **given.of(Config))
+    return 0
+
+
+def resume(given: Given) -> int:
+    """Resume a run with its stored settings."""
+    chosen = given.make(ResumeOptions)
+    vhred_jax.resume(chosen.workdir, chosen.data, given.make(Cluster))
+    return 0
+
+
+def reproduce(given: Given) -> int:
+    """Rerun a stored run, and report a match or the first step that differs."""
+    chosen = given.make(ReproduceOptions)
+    start_jax(vhred_jax.load(chosen.workdir).config.deterministic)
+    from vhred_jax.training.reproduce import reproduce
+
+    steps, difference, changes = reproduce(chosen.workdir, chosen.steps, chosen.data, chosen.tolerance)
+    if difference:
+        print("Step {} is the first that differs: {} was {} and is now {}.".format(*difference))
+    else:
+        print(f"All {steps} steps match", f"within {chosen.tolerance:g}." if chosen.tolerance else "exactly.")
+    print("Since the run began:", "; ".join(changes) + "." if changes else "same data, versions and hardware.")
+    return 1 if difference else 0
+
+
+COMMANDS = {
+    "train": Command(train, (TrainOptions, Config, Cluster)),
+    "resume": Command(resume, (ResumeOptions, Cluster)),
+    "reproduce": Command(reproduce, (ReproduceOptions,)),
+}
