@@ -17,6 +17,7 @@ from vhred_jax.config import SPLITS, Reading
 from vhred_jax.corpus import scan
 from vhred_jax.corpus.cache import cached
 from vhred_jax.corpus.chunks import Spelling, WordChunk
+from vhred_jax.corpus.in_memory import Dialogues, source_in_memory
 from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.records import Record, Skipped, as_bytes, json_line
 from vhred_jax.corpus.sources import UNSPLIT, Source, open_source
@@ -45,6 +46,21 @@ class Prepared:
     @property
     def training_prints(self) -> Path:
         return self.folder / scan.TRAINING_PRINTS
+
+    @property
+    def file_mode(self) -> int:
+        """The widest mode for a file made from this corpus. The umask still applies."""
+        return self.source.file_mode
+
+    @property
+    def made_splits(self) -> list[str]:
+        """The splits that were held out by hash, since the source does not give them."""
+        return self.summary["made"]
+
+    @property
+    def was_split_here(self) -> bool:
+        """Whether the source is in one piece, so that its training, validation and test splits are all ours."""
+        return "test" in self.made_splits
 
     def size(self, split: str) -> int:
         return self.summary["splits"][split]["dialogues"]
@@ -162,7 +178,16 @@ class Prepared:
 
 
 def prepare(name: str, reading: Reading) -> Prepared:
-    source = open_source(name, reading)
+    return prepare_source(open_source(name, reading))
+
+
+def prepare_dialogues(dialogues: Dialogues, reading: Reading = Reading()) -> Prepared:
+    """From a program: lists of turns or records as JSON would have them, or a mapping of split names to those."""
+    return prepare_source(source_in_memory(dialogues, reading))
+
+
+def prepare_source(source: Source) -> Prepared:
+    reading = source.reading
     parts = [(part.format, part.split, part.sha256) for part in source.parts]
     key = [parts, splits_to_make(source), {setting: getattr(reading, setting) for setting in Reading.declarations()}]
     return Prepared(source, cached("corpus", key, functools.partial(scan.scan, source)))

@@ -51,8 +51,11 @@ class Record(NamedTuple):
         return list((turn <= len(self.references) and self.references[turn - 1]) or [self.turns[turn]])
 
     def to_line(self, with_speakers: bool = False) -> str:
+        return json_line(self.to_json(with_speakers))
+
+    def to_json(self, with_speakers: bool = False) -> dict[str, Any]:
         speakers = {"speakers": self.speaker_names} if with_speakers and any(self.speaker_names) else {}
-        return json_line({"turns": self.turns} | self.extras | speakers)
+        return {"turns": self.turns} | self.extras | speakers
 
 
 Given = Sequence[str] | Mapping[str, Sequence[str]] | Record  # a dialogue from a program

@@ -16,6 +16,7 @@ from vhred_jax.corpus.formats.cornell import SEPARATOR
 from vhred_jax.corpus.formats.plain_text import PLAIN_TEXT
 from vhred_jax.corpus.formats.registry import FORMATS, format_of
 from vhred_jax.corpus.formats.rows import is_parquet
+from vhred_jax.corpus.permissions import PUBLIC, mode_allowed_by
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.errors import UserError
 
@@ -51,6 +52,7 @@ class Source:
     reading: Reading
     parts: list[Part]
     ignored: list[str]  # files that are not read, each with the reason
+    file_mode: int = PUBLIC  # the widest for anything made from it
 
     def records(self, skipped: Skipped) -> Iterator[tuple[str, Record]]:
         """Every dialogue, text unchanged, with the split that the source gives it."""
@@ -75,13 +77,20 @@ def open_source(name: str, reading: Reading) -> Source:
     if not name or not path.exists():
         raise UserError(f"{name!r} does not exist. Give a file, a folder, a zip, tfds:NAME or `{BUILT_IN_CORPUS}`.")
     documents = documents_in(path, reading.encoding)
+    mode = mode_allowed_by(filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path])
     if len(documents) == 1 and documents[0].name == str(path):
         if is_parquet(documents[0]) or SEPARATOR not in "".join(documents[0].head[:5]):
-            return Source(name, reading, [_part(documents[0], UNSPLIT, documents, reading)], [])
+            return Source(name, reading, [_part(documents[0], UNSPLIT, documents, reading)], [], mode)
         # Either of Cornell's two files stands for both.
         beside = [each for each in sorted(path.parent.glob("[mM][oO][vV][iI][eE]*")) if each.is_file() and each != path]
         documents += [document for each in beside for document in documents_in(each, reading.encoding)]
-    return _collection(name, documents, reading)
+        mode &= mode_allowed_by(beside)
+    return dataclasses.replace(_collection(name, documents, reading), file_mode=mode)
+
+
+def source_of_documents(name: str, documents: list[Document], reading: Reading, file_mode: int) -> Source:
+    parts = [_part(each, split_named_by(each.path), documents, reading) for each in documents]
+    return Source(name, reading, _in_split_order(parts), [], file_mode)
 
 
 def located(source: str) -> str:
@@ -209,6 +218,7 @@ def _tfds_source(name: str, reading: Reading) -> Source:
         reading,
         _in_split_order(named),
         [f"{part.name} (no split in its name)" for part in parts if part not in named],
+        mode_allowed_by(filter(Path.is_file, folder.iterdir())),
     )
 
 
