@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import hashlib
 import json
 import os
@@ -17,6 +16,7 @@ from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
 from vhred_jax.errors import UserError
+from vhred_jax.runs.lock import TrainingLock
 
 FORMAT_VERSION = 2  # format 1 lacks some settings, and had their defaults
 SPEAKERS = "speakers.json"
@@ -113,14 +113,17 @@ class RunFolder:
         if not self.holds_run():
             self._refuse_to_overwrite()
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._lock.open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(
-                    f"Another process is training in {self}. Stop it, or choose another --workdir."
-                ) from None
+        with TrainingLock(self.path).held(0o666):
             yield
+
+    def is_being_trained(self) -> bool:
+        """Whether a process, on any host, holds the folder for training."""
+        return TrainingLock(self.path).is_held()
+
+    @property
+    def file_mode(self) -> int:
+        """The most permissive mode for a file that is made from this run."""
+        return self._record.stat().st_mode & 0o666 | 0o600
 
     def write_inputs(self, tokenizer: Tokenizer, cast: Cast, data: Prepared) -> dict[str, str]:
         """The first part of making a run, which replaces what a failed start left. Gives the files' hashes."""
@@ -169,9 +172,9 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_atomically(path: Path, content: Iterable[bytes]) -> None:
+def write_atomically(path: Path, content: Iterable[bytes], mode: int = 0o666) -> None:
     partial = path.with_name(path.name + ".partial")
-    with partial.open("wb") as file:
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         file.writelines(content)
         file.flush()
         os.fsync(file.fileno())
