@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 
 from vhred_jax.api.measuring import compare, report, score_files, score_replies
 from vhred_jax.api.run import Run, load
+from vhred_jax.api.sweeping import list_runs, sweep
 from vhred_jax.api.training import resume, train
 from vhred_jax.config import Cluster, Config, Decoding, Reading, Scoring
 from vhred_jax.errors import Interrupted, UserError
@@ -22,11 +23,13 @@ __all__ = [
     "Scoring",
     "UserError",
     "compare",
+    "list_runs",
     "load",
     "report",
     "resume",
     "score_files",
     "score_replies",
     "show_messages",
+    "sweep",
     "train",
 ]

@@ -1,5 +1,6 @@
 """The commands. Each turns its flags into settings, makes one call of the library, and prints the result."""
 
-from vhred_jax.cli.commands import converting, measuring, replying, training
+from vhred_jax.cli.commands import converting, measuring, replying, sweeping, training
 
 COMMANDS = training.COMMANDS | replying.COMMANDS | measuring.COMMANDS | converting.COMMANDS
+COMMANDS |= sweeping.COMMANDS
