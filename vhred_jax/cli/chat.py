@@ -17,8 +17,6 @@ HELP = """\
 /reset          forget the dialogue
 /quit           leave, as Ctrl-D does
 A message that begins with / is written with //."""
-# A model that writes bytes can write these, and a terminal would act on them.
-_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029], " ")
 
 
 def chat(conversation: "Conversation") -> int:
@@ -35,7 +33,7 @@ def chat(conversation: "Conversation") -> int:
             break
         try:
             for reply in _replies_to(line, conversation):
-                print(reply.translate(_CONTROLS), flush=True)
+                print(" ".join(reply.splitlines()), flush=True)  # a model that writes bytes can write line breaks
         except UserError as error:
             print(error if is_typed else f"Error: line {number}: {error}", file=sys.stderr)
             status = int(not is_typed)

@@ -4,29 +4,39 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
 from absl import flags as absl_flags
 
 from vhred_jax import __version__
-from vhred_jax.cli.commands import COMMANDS
+from vhred_jax.api.process import allow_tuning
+from vhred_jax.cli.commands import COMMANDS, sweeping
 from vhred_jax.cli.flags import help_text, parse
-from vhred_jax.errors import Interrupted, UserError
-from vhred_jax.terminal import show_messages
+from vhred_jax.cli.interrupts import end_promptly_on_ctrl_c
+from vhred_jax.errors import Interrupted, UserError, is_out_of_memory
+from vhred_jax.terminal import escaped, escaping_output, show_messages
 
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
 _SIGNALLED = 128  # plus the signal's number, as shells report it
 
 
 def main() -> None:
+    """Run the command line in a process of its own, which it may therefore tune."""
+    allow_tuning()
+    end_promptly_on_ctrl_c()
     _hush_orbax()
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     if sys.stdin:
         sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except Exception:  # a fault of ours, whose message can quote the user's files too
+        sys.exit(escaped(traceback.format_exc().rstrip()))
 
 
+@escaping_output()
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     show_messages()
@@ -46,6 +56,20 @@ def run(arguments: Sequence[str]) -> int:
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        print(f"Error: {_memory_advice(error)}", file=sys.stderr)
+        return 1
+
+
+def _memory_advice(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
+    problem = f"Out of memory ({cause})." if cause else "Out of memory."
+    return (
+        f"{problem} To train, raise --accumulate, or lower --batch_tokens or the layers' sizes. To evaluate or "
+        "generate, lower --importance_samples, --samples or --beam_width."
+    )
 
 
 def _hush_orbax() -> None:
@@ -71,7 +95,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
         raise UserError(f"Unknown command {name!r}. The commands are {', '.join(COMMANDS)}.")
     elif _HELP.intersection(rest):
         command = COMMANDS[name]
-        print(f"Usage: vhred {name} [--flag=value ...]\n\n{command.run.__doc__}\n\n{help_text(command.flags)}")
+        files = " [FLAGFILE ...]" if name == "sweep" else ""
+        print(f"Usage: vhred {name} [--flag=value ...]{files}\n\n{command.run.__doc__}\n\n{help_text(command.flags)}")
     else:
-        return COMMANDS[name].run(parse(rest, COMMANDS[name].flags))
+        flags = sweeping.gathered(rest) if name == "sweep" else rest
+        return COMMANDS[name].run(parse(flags, COMMANDS[name].flags))
     return 0

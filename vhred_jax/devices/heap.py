@@ -1,4 +1,7 @@
-"""Tuning glibc's heap, from which XLA takes its workspace on a CPU anew for every step."""
+"""Tuning glibc's heap, from which XLA takes its workspace on a CPU anew for every step.
+
+Only the command line calls `keep_freed_memory`. Until then the other functions leave the heap alone.
+"""
 
 import contextlib
 import ctypes
@@ -11,10 +14,14 @@ _HOLE_SIZES = (2**20, 2**18, 2**16, 2**14, 2**12, 2**10)
 _SMALL_STEP = 2**27
 _MOST_PLUGS = 200_000
 
+_is_tuned = False
+
 
 def keep_freed_memory() -> None:
     """Saves faulting the workspace in again. Only the main arena keeps blocks that large."""
+    global _is_tuned
     if _IS_GLIBC:
+        _is_tuned = True
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
@@ -23,7 +30,7 @@ def keep_freed_memory() -> None:
 
 def release_freed_memory() -> None:
     """After work that leaves large holes, which the steps would not use again."""
-    if _IS_GLIBC:
+    if _is_tuned:
         ctypes.CDLL(None).malloc_trim(0)
 
 
@@ -34,7 +41,7 @@ def settled_for_steps(step_bytes: int) -> Iterator[None]:
     Large steps keep the holes, or small blocks would cut up their workspace and the heap would grow.
     """
     release_freed_memory()
-    if not _IS_GLIBC or step_bytes > _SMALL_STEP:
+    if not _is_tuned or step_bytes > _SMALL_STEP:
         yield
         return
     libc = ctypes.CDLL(None)

@@ -1,12 +1,12 @@
-"""Process-wide settings, and a description of what a run runs on."""
+"""Compiler options, the command line's process-wide settings, and a description of what a run runs on."""
 
-import contextlib
 import importlib.metadata
 import logging
 import os
 import platform
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +15,30 @@ import psutil
 
 from vhred_jax import __version__
 from vhred_jax.corpus.cache import cache_folder
-from vhred_jax.devices import heap
+from vhred_jax.devices import compilation_cache, heap
 
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "sentencepiece")
-_DETERMINISTIC = "--xla_gpu_deterministic_ops"
+_DETERMINISTIC = "xla_gpu_deterministic_ops"
+
+
+def compiler_options(deterministic: bool) -> dict[str, bool]:
+    """For the outermost `jax.jit` or for `Lowered.compile`. Unlike XLA_FLAGS, they work after JAX has started.
+
+    Devices other than GPUs ignore them, and repeat anyway.
+    """
+    return {_DETERMINISTIC: True} if deterministic else {}
 
 
 def configure_process(deterministic: bool = True) -> None:
-    """Call before JAX first touches a device."""
+    """For the command line only, before JAX first touches a device."""
     flags = os.environ.get("XLA_FLAGS", "")
     if deterministic and _DETERMINISTIC not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC}=true".strip()
+        os.environ["XLA_FLAGS"] = f"{flags} --{_DETERMINISTIC}=true".strip()
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        _cache_compiled_programs()
+        compilation_cache.enable(cache_folder() / "compiled")
     heap.keep_freed_memory()
-
-
-def _cache_compiled_programs() -> None:
-    folder = cache_folder() / "compiled"
-    with contextlib.suppress(OSError):  # without a cache, all still works
-        folder.mkdir(0o700, parents=True, exist_ok=True)  # private, since what it holds is run
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def warn_of_unused_gpu() -> None:
@@ -57,8 +57,10 @@ def device_memory() -> int:
     return stats.get("bytes_limit") or psutil.virtual_memory().total // jax.local_device_count()
 
 
-def environment() -> dict[str, Any]:
-    """What can change a run's numbers besides its config and data."""
+def environment(compiled_with: Mapping[str, bool] | None = None) -> dict[str, Any]:
+    """What can change a run's numbers besides its config and data. `compiled_with` are the step's compiler options."""
+    # XLA_FLAGS would prove nothing: XLA reads it once, perhaps before it was set.
+    is_deterministic = jax.default_backend() in ("cpu", "tpu") or (compiled_with or {}).get(_DETERMINISTIC, False)
     versions = {"vhred-jax": __version__, "python": sys.version.split()[0]}
     return {
         "versions": versions | {name: importlib.metadata.version(name) for name in _LIBRARIES},
@@ -68,5 +70,6 @@ def environment() -> dict[str, Any]:
             "processes": jax.process_count(),
             "machine": platform.machine(),
             "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+            "deterministic": is_deterministic,
         },
     }
