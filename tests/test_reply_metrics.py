@@ -1,8 +1,11 @@
 """The reply metrics and their intervals, against values worked out by hand or by other code."""
 
+import gzip
 import json
 import math
 import random
+import tracemalloc
+import unicodedata
 
 import numpy as np
 import pytest
@@ -11,7 +14,9 @@ from scipy import stats
 
 import vhred_jax
 from tests.support import chats, letters, vhred, write_jsonl
-from vhred_jax.corpus.lexicon import words_of
+from vhred_jax.corpus.lexicon import Lexicon
+from vhred_jax.corpus.vectors import load_vectors
+from vhred_jax.corpus.words import count_words, words_of
 from vhred_jax.evaluation.figures import Tally, estimate, paired_difference
 
 
@@ -216,3 +221,122 @@ def test_the_real_multi_reference_set(corpora, tmp_path):
     assert (figures["dialogues"], figures["contexts"], round(figures["references_per_context"])) == (1000, 6740, 5)
     # Each true turn is among its references, written another way.
     assert min(figures["multi_bleu_precision"], figures["bleu"] / 100) > 0.95
+
+
+@pytest.mark.parametrize(("text", "count"), [("Hi, you !", 3), ("你好，OK", 3), ("がんばって", 5), ("𠮷野家", 3)])
+def test_chinese_and_japanese_count_by_the_character(text, count):
+    assert count_words(text) == count_words(unicodedata.normalize("NFD", text)) == count
+
+
+def test_bleu_goes_by_the_character_in_chinese_and_japanese():
+    replies, references = ["渡轮今天只开到中午。", "锅里还有一碗汤"], ["渡轮今天只开到下午。", "锅里还有一碗热汤"]
+    expected = sacrebleu.corpus_bleu(replies, [references], tokenize="zh").score
+    assert vhred_jax.score_replies(replies, references)["bleu"] == pytest.approx(expected)
+    kana = vhred_jax.score_replies(["ありがとうございます"], ["ありがとうございました"])
+    assert kana["bleu"] == pytest.approx(100 * math.exp(1 - 11 / 10) * (9 / 10 * 8 / 9 * 7 / 8 * 6 / 7) ** (1 / 4))
+
+
+FERRY, FERN = "the café ferry runs until noon", "i watered the fern on monday"
+BOTH = [[FERRY, "no boats"], [FERN, "not me"]]
+
+
+def as_json(key, *values):
+    return [json.dumps({key: each}) for each in values]
+
+
+@pytest.mark.parametrize(
+    ("replies", "reference_files", "same_as"),
+    [
+        ([f"{FERRY} __eou__", f"<s> {FERN}</s>"], [[FERRY, FERN]], ([FERRY, FERN], [FERRY, FERN])),
+        ([FERRY, FERN], [[f"{FERRY} __eou__ __eot__", f"{FERN} __eou__"]], ([FERRY, FERN], [FERRY, FERN])),
+        ([FERRY, FERN], [[f"hi __eou__ {each} __eou__" for each in (FERRY, FERN)]], ([FERRY, FERN], [FERRY, FERN])),
+        ([unicodedata.normalize("NFD", FERRY), FERN], [[FERRY, FERN]], ([FERRY, FERN], [FERRY, FERN])),
+        (["\t".join(each) for each in BOTH], [[FERRY, FERN]], (BOTH, [FERRY, FERN])),
+        (["a\tb", "c", "d"], [["a", "c", "d"]], (["a b", "c", "d"], ["a", "c", "d"])),
+        ([FERRY, FERN], [[FERRY, FERN], ["no boats", "not me"]], ([FERRY, FERN], BOTH)),
+        ([FERRY, FERN], [["", FERN], ["no boats", ""]], ([FERRY, FERN], ["no boats", FERN])),
+        (["a", FERN], [as_json("references", [FERRY, ""], [None, FERN])], (["a", FERN], [FERRY, FERN])),
+    ],
+    ids=["markers", "marked references", "corpus", "accents", "beams", "stray tab", "two files", "gaps", "padding"],
+)
+def test_other_systems_files_score_as_the_clean_text(tmp_path, replies, reference_files, same_as):
+    flags = [f"--references={written(tmp_path / str(n), *lines)}" for n, lines in enumerate(reference_files)]
+    found = vhred("score", f"--replies={written(tmp_path / 'replies', *replies)}", *flags, "--json").json()
+    assert found == json.loads(json.dumps(vhred_jax.score_replies(*same_as).to_dict()))
+
+
+def test_a_flagfile_may_repeat_the_references(tmp_path):
+    one, other = written(tmp_path / "one", FERRY), written(tmp_path / "other", FERN)
+    flagfile = written(tmp_path / "flags", f"--references={one}", f"--references={other}")
+    found = vhred("score", f"--replies={one}", f"--flagfile={flagfile}", "--json").json()
+    assert (found["references_per_context"], found["bleu"]) == (2, pytest.approx(100))
+
+
+def test_doubtful_files_of_replies_are_refused(tmp_path):
+    def score(replies, *reference_files):
+        flags = [f"--references={written(tmp_path / f'true{n}', *lines)}" for n, lines in enumerate(reference_files)]
+        return vhred("score", f"--replies={written(tmp_path / 'replies', *replies)}", *flags)
+
+    score(["{}", '{"reply": "a"}'], "ab").assert_refused("replies:1", "no replies")
+    score(["1\ta", "2\tb"], "ab").assert_refused("column of ids or scores")
+    score("ab", "ab", "a").assert_refused("2 replies", "true1 has 1 references")
+    score("ab", ["a __eou__ b __eou__", "c __eou__"]).assert_refused("--format=markers or --format=text")
+
+
+def test_a_stored_lexicon_with_decomposed_accents_finds_its_words(tmp_path):
+    Lexicon({"cafe\u0301": 5, "café": 3, "tea": 2, "rare": 2}, 12, np.eye(3)).save(tmp_path / "lexicon.npz")
+    lexicon = Lexicon.load(tmp_path / "lexicon.npz")
+    assert lexicon.counts == {"café": 8, "tea": 2, "rare": 2}
+    found = lexicon.vectors("").lookup(["café", "tea", "rare"])
+    assert {word: vector.argmax() for word, vector in found.items()} == {"café": 0, "tea": 2}
+
+
+TEXT_VECTORS = b"the 1 2\n. . . 9 9\n. 3 4\ncafe\xcc\x81 5 6\n\xff 0 0\nthe 7 8\n"
+BINARY_ROWS = [b"the " + np.float32([1, 2]).tobytes(), b". " + np.float32([3, 4]).tobytes()]
+BINARY_ROWS.append("café ".encode() + np.float32([5, 6]).tobytes())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT_VECTORS,
+        b"\xef\xbb\xbf6 2\r\n" + TEXT_VECTORS.replace(b" ", b"\t").replace(b"\n", b" \r\n\r\n"),
+        gzip.compress(TEXT_VECTORS, mtime=0),
+        b"3 2\n" + b"".join(BINARY_ROWS),
+        gzip.compress(b"3 2\n" + b"\n".join(BINARY_ROWS) + b"\n", mtime=0),
+    ],
+    ids=["glove", "word2vec text", "glove gzip", "binary", "binary gzip"],
+)
+def test_files_of_vectors(tmp_path, content):
+    (tmp_path / "vectors").write_bytes(content)
+    found = load_vectors(str(tmp_path / "vectors")).lookup(["The", ".", "café", "absent"])
+    assert {word: vector.tolist() for word, vector in found.items()} == {"The": [1, 2], ".": [3, 4], "café": [5, 6]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a 1 2\nb 1\n", "vectors:2: expected a word and 2 numbers"),
+        (b"a 1 2\nb 1 nan\n", "vectors:2: this vector is not finite"),
+        (b"3 2\n" + b"".join(BINARY_ROWS)[:-1], "promises 3 words, but the file has 2"),
+        (b"\x80\x04a pickle", "vectors:1: this is neither"),
+        (b"", "vectors:1: this is neither"),
+    ],
+)
+def test_damaged_vectors_are_refused(tmp_path, content, message):
+    (tmp_path / "vectors").write_bytes(content)
+    with pytest.raises(vhred_jax.UserError, match=message):
+        load_vectors(str(tmp_path / "vectors"))
+
+
+def test_only_the_vectors_in_use_are_held(tmp_path):
+    table = np.random.default_rng(0).normal(size=(20_000, 300)).astype("<f4")
+    rows = (f"w{number} ".encode() + row.tobytes() for number, row in enumerate(table))
+    (tmp_path / "vectors").write_bytes(b"20000 300\n" + b"".join(rows))
+    vectors, numbers = load_vectors(str(tmp_path / "vectors")), range(0, len(table), 97)
+    tracemalloc.start()
+    found = vectors.lookup(f"w{number}" for number in numbers)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_array_equal(list(found.values()), table[numbers])
+    assert peak < table.nbytes / 4

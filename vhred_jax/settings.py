@@ -28,7 +28,7 @@ class Declaration:
 
 
 def setting(default: T, help: str, group: str, **details: Any) -> T:
-    """Declare a field of a `Settings` dataclass."""
+    """Declare a field of a `Settings` dataclass. A default of `()` makes a flag that may be repeated."""
     return dataclasses.field(default=default, metadata={"declaration": Declaration(help, group, **details)})
 
 

@@ -36,16 +36,20 @@ def score_replies(
 
 def score_files(
     replies: PathLike,
-    references: PathLike,
+    references: PathLike | Sequence[PathLike],
     vectors: PathLike = "",
     data: PathLike = "",
     split: str = "",
     reading: Reading = Reading(),
 ) -> Evaluation:
-    """`score_replies` on files. `split` and `reading` are about references that are a corpus."""
+    """`score_replies` on files. Each file of `references` adds to every context's.
+
+    `split` and `reading` are about references that are a corpus.
+    """
     from vhred_jax.evaluation.reply_files import read_pairs
 
-    return score_replies(*read_pairs(str(replies), str(references), split, reading), vectors, data)
+    names = [str(references)] if isinstance(references, str | Path) else list(map(str, references))
+    return score_replies(*read_pairs(str(replies), names, split, reading), vectors, data)
 
 
 def compare(

@@ -19,6 +19,7 @@ _DEFINERS: dict[type, Any] = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
+    tuple: flags.DEFINE_multi_string,
 }
 _HELP_WIDTH = 100
 
@@ -60,9 +61,11 @@ def help_text(kinds: Sequence[type[Settings]]) -> str:
         declared = field.metadata["declaration"]
         if isinstance(field.default, bool):
             form = f"--[no]{field.name}"
+        elif isinstance(field.default, tuple):
+            form = f"--{field.name}=STR ..."
         else:
             form = f"--{field.name}=" + ("|".join(declared.choices) or type(field.default).__name__.upper())
-        default = "" if field.default == "" else f"  (default: {str(field.default).lower()})"
+        default = "" if field.default in ("", ()) else f"  (default: {str(field.default).lower()})"
         explanation = textwrap.fill(declared.help, _HELP_WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
         groups.setdefault(declared.group, []).append(f"  {form}{default}\n{explanation}")
     groups["Flagfiles"] = [
@@ -87,6 +90,7 @@ def _parse_flagfile(path: Path, kinds: Sequence[type[Settings]]) -> dict[str, An
                 layer = _parse([line], kinds)
             except UserError as error:
                 raise UserError(f"{path}:{number}: {error}") from None
+            layer |= {name: values.get(name, ()) + more for name, more in layer.items() if isinstance(more, tuple)}
             values = overridden(values, layer) if line.startswith("--flagfile") else values | layer
     return values
 
@@ -101,4 +105,5 @@ def _parse(arguments: Sequence[str], kinds: Sequence[type[Settings]]) -> dict[st
         raise UserError(str(error)) from None
     if unparsed:
         raise UserError(f"Unexpected argument {unparsed[0]!r}. Flags have the form --name=value.")
-    return {name: registry[name].value for name in registry if registry[name].present}
+    values = {name: registry[name].value for name in registry if registry[name].present}
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}

@@ -7,7 +7,6 @@ import collections
 import hashlib
 import itertools
 import json
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -16,20 +15,12 @@ import numpy as np
 
 from vhred_jax.corpus.chunks import Spelling, WordChunk
 from vhred_jax.corpus.cooccurrence import fit_vectors
-from vhred_jax.corpus.tokenizers import MARKS, commonest
+from vhred_jax.corpus.tokenizers import commonest
 from vhred_jax.corpus.vectors import WordVectors
+from vhred_jax.corpus.words import composed, words_of
 
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, counted by the character
-_WORD = re.compile(
-    rf"<unk>|[^\s{MARKS}{_UNSPACED}]+(?:[!-~\u2019](?<=[{MARKS}])[^\s{MARKS}{_UNSPACED}]+)*|([{MARKS}])\1*|\S"
-)
 _MOST_VECTORS, _DIMENSIONS, _MOST_FITTED_WORDS = 20_000, 64, 1_000_000
 _WINDOW = (-2, -1, 1, 2)
-
-
-def words_of(text: str) -> list[str]:
-    """What stands between spaces, with punctuation at either end of it as words of its own."""
-    return [text] if text.isascii() and text.isalnum() else [found[0] for found in _WORD.finditer(text)]
 
 
 class Lexicon(NamedTuple):
@@ -61,8 +52,15 @@ class Lexicon(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> "Lexicon":
         with np.load(path, allow_pickle=False) as stored:
-            counts, total = json.loads(stored["counts"].tobytes())
-            return cls(counts, total, stored["table"])
+            (stored_counts, total), table = json.loads(stored["counts"].tobytes()), stored["table"]
+        # Older runs kept accents as their corpus spelled them. The commonest spelling's vector stands for all.
+        counts: collections.Counter[str] = collections.Counter()
+        rows = []
+        for row, (word, count) in enumerate(stored_counts.items()):
+            if composed(word) not in counts and row < len(table):
+                rows.append(row)
+            counts[composed(word)] += count
+        return cls(dict(counts), total, table[rows] if rows else table)
 
     def save(self, path: Path) -> None:
         np.savez(path, counts=np.frombuffer(self._counts_as_json(), np.uint8), table=self.table)
@@ -73,8 +71,8 @@ class Lexicon(NamedTuple):
 
     def vectors(self, origin: str) -> WordVectors:
         """They are known by their text's counts, which unlike their last bits are the same on every machine."""
-        rows = dict(zip(self.counts, range(len(self.table)), strict=False))
-        return WordVectors(rows, self.table.astype(np.float32), origin, self.counts_sha256)
+        by_word = dict(zip(self.counts, self.table.astype(np.float32), strict=False))
+        return WordVectors(origin, self.counts_sha256, self.table.shape[1], lambda words: by_word)
 
     def _counts_as_json(self) -> bytes:
         return json.dumps([self.counts, self.total]).encode()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vhred_jax.corpus.lexicon import words_of
+from vhred_jax.corpus.words import has_unspaced_script, with_spaces, words_of
 from vhred_jax.evaluation.diversity import Words, ngrams
 from vhred_jax.evaluation.figures import Statistic, Tally
 
@@ -20,6 +20,7 @@ def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list
     """With sacrebleu's defaults, from 0 to 100, and its signature. Each sample is a segment.
 
     Several references with hardly a capital among them were normalised by their makers, so the replies are too.
+    Chinese and Japanese go by the character.
     """
     from sacrebleu.metrics.bleu import BLEU
 
@@ -27,7 +28,12 @@ def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list
     is_normalised = len(has_capital) > len(references) and sum(has_capital) < _STRAY_CAPITALS * len(has_capital)
     if is_normalised:
         replies, references = ([list(map(_normalised, each)) for each in side] for side in (replies, references))
-    metric = BLEU(lowercase=is_normalised, force=True)  # `force` only silences its advice against tokenised text
+    is_unspaced = [has_unspaced_script(text) for each in references for text in each]
+    if any(is_unspaced):  # sacrebleu's `zh` is what papers on Chinese report, but it leaves kana together
+        replies, references = ([list(map(with_spaces, each)) for each in side] for side in (replies, references))
+    tokenizer = "zh" if 2 * sum(is_unspaced) > len(is_unspaced) else "13a"
+    # `force` only silences its advice against tokenised text.
+    metric = BLEU(lowercase=is_normalised, force=True, tokenize=tokenizer)
     segments = [
         metric.corpus_score([reply], [[each] for each in given])
         for own, given in zip(replies, references, strict=True)
@@ -46,7 +52,11 @@ def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list
         )
 
     columns = np.array([[*each.counts, *each.totals, each.sys_len, each.ref_len] for each in segments]).T
-    signature = str(metric.get_signature()) + "|clitics:joined" * is_normalised
+    signature = str(metric.get_signature())
+    if is_normalised:
+        signature += "|clitics:joined"
+    if any(is_unspaced):
+        signature += "|cjk:characters"
     return by_reply.given(signature=signature).of(of_totals, *columns), signature
 
 

@@ -1,6 +1,7 @@
 """Embedding Average, Greedy and Extrema: three cosines between a reply's word vectors and its reference's."""
 
-import functools
+import collections
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,9 @@ class _Embedded(NamedTuple):
 
 
 class Embedder:
-    def __init__(self, vectors: WordVectors) -> None:
-        def row_of(word: str) -> int | None:
-            row = vectors.row_of(word)
-            return row if row is not None and vectors.table[row].any() else None
-
-        self._table, self._row_of = vectors.table, functools.cache(row_of)
+    def __init__(self, vectors: WordVectors, words: Iterable[str]) -> None:
+        """`words` are all that will be asked for."""
+        self._vectors = {word: vector for word, vector in vectors.lookup(words).items() if vector.any()}
 
     def similarities(self, replies: list[list[str]], reference: list[str]) -> np.ndarray:
         """[replies, 3]. Words without a vector are dropped. A reply with none left scores 0, a reference NaN."""
@@ -40,16 +38,11 @@ class Embedder:
         return rows
 
     def _embed(self, words: list[str]) -> _Embedded | None:
-        counts: dict[int, int] = {}
-        for row in map(self._row_of, words):
-            if row is not None:
-                counts[row] = counts.get(row, 0) + 1
+        counts = collections.Counter(word for word in words if word in self._vectors)
         if not counts:
             return None
-        vectors, shares = (
-            self._table[list(counts)].astype(float),
-            np.array(list(counts.values())) / sum(counts.values()),
-        )
+        vectors = np.array([self._vectors[word] for word in counts], float)
+        shares = np.array(list(counts.values())) / counts.total()
         highest, lowest = vectors.max(axis=0), vectors.min(axis=0)
         stacked = np.vstack([shares @ vectors, np.where(highest >= -lowest, highest, lowest), vectors])
         stacked /= np.sqrt(np.einsum("ij,ij->i", stacked, stacked)).clip(min=1e-30)[:, None]

@@ -1,4 +1,4 @@
-"""All that `vhred evaluate` measures, in one pass over the dialogues. docs/evaluation.md defines each figure."""
+"""All that `vhred evaluate` measures, in one pass over the dialogues. docs/evaluation.md defines each metric."""
 
 import dataclasses
 import hashlib
@@ -12,6 +12,7 @@ from vhred_jax.config import Config, Decoding, Scoring
 from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.tokenizers import UNKNOWN
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
+from vhred_jax.corpus.words import count_words
 from vhred_jax.decoding.writer import Writer, identities_of
 from vhred_jax.devices.parallel import rows_of
 from vhred_jax.evaluation import model_metrics
@@ -25,7 +26,7 @@ from vhred_jax.runs.selection import Selection
 from vhred_jax.terminal import progress_bar
 
 _GAIN_SAMPLES = 4  # a mean over thousands of replies needs no more
-_VHCR_CAVEAT = "VHCR's likelihoods of replies are estimates and no bounds, so compare its whole_dialogue figures"
+_VHCR_CAVEAT = "VHCR's likelihoods of replies are estimates and no bounds, so compare its whole_dialogue metrics"
 
 
 def evaluate(
@@ -41,10 +42,15 @@ def evaluate(
     turns, all_scores = np.flatnonzero(found.scored_in(corpus)), TurnScores.joined(found.scores)
     dialogues = fingerprint([[[" ".join(turn.split()) for turn in each.turns], each.extras] for each in records])
     plain = Tally(corpus.turn_dialogues[turns], len(records), {"data": dialogues, "last": scoring.last_turn_only})
+    speakers = [each.speaker_names for each in records] if config.has_speakers else []
+    if is_told_speakers := any(map(any, speakers)):  # which makes it an easier task
+        plain = plain.given(speakers=fingerprint(speakers))
     sampled = plain.given(samples=scoring.importance_samples, seed=scoring.seed)
     tokenizer = hashlib.sha256(trained.tokenizer.to_bytes()).hexdigest()
     replies, scores = turns[all_scores.is_reply], all_scores.chosen(all_scores.is_reply)
     by_reply = sampled.chosen(all_scores.is_reply)
+    if config.has_conversation_latent:
+        by_reply = by_reply.given(estimator="the dialogue less its beginning")
     by_token, is_unseen = by_reply.given(tokenizer=tokenizer), ~selection.seen[by_reply.owners]
     places = list(zip(by_reply.owners.tolist(), corpus.turn_numbers[replies].tolist(), strict=True))
     texts = [records[dialogue].turns[number] for dialogue, number in places]
@@ -71,6 +77,8 @@ def evaluate(
     }
     if config.has_conversation_latent:
         facts["caveat"] = _VHCR_CAVEAT
+    if is_told_speakers:
+        facts["side_information"] = "who speaks each turn"
     unseen = by_token.chosen(is_unseen).given(seen=np.flatnonzero(selection.seen).tolist())
     whole = sampled.chosen(in_whole).given(tokenizer=tokenizer)
     ranked = dataclasses.replace(sampled, owners=np.flatnonzero([bool(each.distractors) for each in records]))
@@ -170,8 +178,8 @@ def _conversation_kl(by_turn: Tally, scores: TurnScores, config: Config) -> Stat
 def _per_unit_of_text(
     writer: Writer, replies: list[str], scores: TurnScores, tally: Tally
 ) -> tuple[dict[str, Any], dict[str, Statistic]]:
-    """Figures that compare across tokenisers. A turn's end counts as one word and one character."""
-    words = np.array([len(reply.split()) + 1 for reply in replies])
+    """Metrics that compare across tokenisers. A turn's end counts as one word and one character."""
+    words = np.array([count_words(reply) + 1 for reply in replies])
     characters = np.array([len(" ".join(reply.split())) + 1 for reply in replies])
     spelling = np.array([writer.trained.tokenizer.spelling_nats(reply) for reply in replies])
     return {"words": int(words.sum()), "characters": int(characters.sum())}, {

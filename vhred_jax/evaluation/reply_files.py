@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ _REPLY_KEYS: list[tuple[str, ...]] = [
 ]
 _REFERENCE_KEYS = [("references", "reference", "target", "gold"), *_REPLY_KEYS]
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
+_MARKER_BETWEEN_TEXT = re.compile(r"(__eo[ut]__|</s>) *(?!__eo|</|<pad>)\S", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 _TABLE_SUFFIX = re.compile(r"\.(csv|tsv|xlsx)(\.gz)?$", re.IGNORECASE)
 
 
@@ -41,49 +44,71 @@ class _Entry(NamedTuple):
     context: Any = None  # where the file gives it
 
 
-def read_pairs(replies: str, references: str, split: str, reading: Reading) -> Pairs:
-    """`reading` is about the references, but for its encoding."""
+def read_pairs(replies: str, references: Sequence[str], split: str, reading: Reading) -> Pairs:
+    """Each file of `references` adds to every context's. `reading` is about those files, but for its encoding."""
     if not Path(replies).expanduser().exists():
         raise UserError(f"--replies={replies} does not exist.")
+    if not references:
+        raise UserError("Give one or more files of references.")
     if not (document := _single_text_file(replies, reading.encoding)):
         raise UserError(
             f"--replies={replies} is a folder, an archive or a table. Save the replies as plain text in a .txt file, "
             "one a line with no header or quoting, or as JSON Lines."
         )
     written = [_Entry(each.turns[-1:] or [""]) if isinstance(each, Record) else each for each in _entries(document)]
-    given = _references(references, split, reading)
-    if all(isinstance(each, Record) for each in given):
-        return _paired_with_dialogues(written, given, replies, references)
-    if any(isinstance(each, Record) for each in given):
-        raise UserError(f"{references} mixes dialogues with plain references.")
-    while not any(given[-1].texts):
-        given.pop()
-    if len(written := _without_blank_end(written, len(given))) != len(given):
-        raise UserError(
-            f"{_counted(replies, written, 'replies')}, but {_counted(references, given, 'references')}. They pair "
-            "line by line. If the references are whole dialogues, name their --format."
-        )
-    pairs = [(ours.texts, theirs.texts) for ours, theirs in zip(written, given, strict=True) if any(theirs.texts)]
-    if len(pairs) < len(given):
-        log.info("Left out: %s lines with an empty reference.", f"{len(given) - len(pairs):,}")
-    return Pairs([ours for ours, _ in pairs], [theirs for _, theirs in pairs], list(range(len(pairs))))
+    files = {name: _references(name, split, reading) for name in references}
+    columns: dict[str, list[_Entry]] = {}  # each file's references, with an entry for each context
+    dialogues = None
+    for name, given in files.items():
+        if all(isinstance(each, Record) for each in given):
+            columns[name], dialogues = _from_dialogues(written, given, replies, name)
+        elif any(isinstance(each, Record) for each in given):
+            raise UserError(f"{name} mixes dialogues with plain references.")
+        else:
+            columns[name] = given
+
+    # Empty lines at a file's end count only as far as another file of references goes on.
+    longest = max(columns, key=lambda name: _filled_length(columns[name]))
+    count = _filled_length(columns[longest])
+    written = _without_blank_end(written, count)
+    for name in (longest, *columns):
+        if len(written) != len(given := columns[name][:count]):
+            raise UserError(
+                f"{_counted(replies, written, 'replies')}, but {_counted(name, given, 'references')}. They pair "
+                "line by line. If the references are whole dialogues, name their --format."
+            )
+    merged = [[text for column in columns.values() for text in column[context].texts] for context in range(count)]
+    return Pairs([entry.texts for entry in written], merged, list(dialogues or range(count))[:count])
 
 
 def _references(name: str, split: str, reading: Reading) -> list[Any]:
     if split or reading.format not in ("auto", "text") or not (document := _single_text_file(name, reading.encoding)):
         return list(records_to_answer(name, split, reading))
     if reading.format == "auto" and not _is_json(document):
-        for corpus in (MARKERS, PARLAI):
-            if corpus.recognises(document, reading):
-                raise UserError(
-                    f"{name} could hold a dialogue or a reference on each line. "
-                    f"Say which: --format={corpus.name} or --format=text."
-                )
+        if MARKERS.recognises(document, reading):
+            has_turns = [bool(_MARKER_BETWEEN_TEXT.search(line)) for line in document.lines() if line.strip()]
+            if len(has_turns) > 1 and all(has_turns):
+                return list(records_to_answer(name, split, reading))
+            if any(has_turns):
+                raise _dialogues_or_references(name, MARKERS.name)
+        elif PARLAI.recognises(document, reading):
+            raise _dialogues_or_references(name, PARLAI.name)
     return _entries(document, are_references=True)
 
 
-def _paired_with_dialogues(written: list[_Entry], records: list[Record], replies: str, references: str) -> Pairs:
-    """The number of replies tells whether they stand for each dialogue's last turn, or for every turn but its first."""
+def _dialogues_or_references(name: str, format_name: str) -> UserError:
+    return UserError(
+        f"{name} could hold a dialogue or a reference on each line. Say which: --format={format_name} or --format=text."
+    )
+
+
+def _from_dialogues(
+    written: list[_Entry], records: list[Record], replies: str, references: str
+) -> tuple[list[_Entry], list[int]]:
+    """Each reply's references, and which dialogue they are from.
+
+    The number of replies tells whether they stand for each dialogue's last turn, or for every turn but its first.
+    """
     every = [(place, turn) for place, record in enumerate(records) for turn in range(1, len(record.turns))]
     last = list(dict(every).items())
     for slots in (last, every):
@@ -107,8 +132,7 @@ def _paired_with_dialogues(written: list[_Entry], records: list[Record], replies
             "Check --split, and generate with --contexts=before_last or --contexts=before_each."
         )
     log.info("The replies stand for %s.", "each dialogue's last turn" if slots is last else "every turn but the first")
-    given = [records[place].references_for(turn) for place, turn in slots]
-    return Pairs([entry.texts for entry in fitted], given, [place for place, _ in slots])
+    return [_Entry(records[place].references_for(turn)) for place, turn in slots], [place for place, _ in slots]
 
 
 def _single_text_file(name: str, encoding: str) -> Document | None:
@@ -122,7 +146,25 @@ def _single_text_file(name: str, encoding: str) -> Document | None:
 def _is_json(document: Document) -> bool:
     """A line in quotation marks could be speech, so there the file's name decides."""
     start = "".join(document.head).lstrip()
-    return bool(_JSON_START.match(start)) or (start.startswith('"') and ".json" in document.path.name.lower())
+    if _JSON_START.match(start) or (start.startswith(('"', "{", "[")) and ".json" in document.path.name.lower()):
+        return True
+    lines = [line for line in document.head if line.strip()]  # the first may be `{}`, or damaged
+    return 0 < len(lines) <= 2 * sum(bool(_JSON_START.match(line)) for line in lines)
+
+
+def _text_entries(document: Document) -> list[_Entry]:
+    """An empty line is an empty reply. Where tabs are the rule, they separate a context's replies or references."""
+    lines = [line.strip() for line in document.lines()]
+    rows = [line.split("\t") for line in lines if line]
+    if not 0 < len(rows) <= 2 * sum(len(row) > 1 for row in rows):
+        return [_Entry([line]) for line in lines]
+    for column, place in ((0, "begins"), (-1, "ends")):
+        if all(_NUMBER.fullmatch(row[column].strip()) for row in rows):
+            raise UserError(
+                f"Each line of {document.name} {place} with a number, beside a tab. Tabs separate the texts of one "
+                "context, so remove the column of ids or scores."
+            )
+    return [_Entry(line.split("\t")) for line in lines]
 
 
 def _entries(document: Document, are_references: bool = False) -> list[Any]:
@@ -130,7 +172,7 @@ def _entries(document: Document, are_references: bool = False) -> list[Any]:
     keys = _REFERENCE_KEYS if are_references else _REPLY_KEYS
     entries: list[Any] = []
     if not _is_json(document):
-        entries = [_Entry([line.strip()]) for line in document.lines()]
+        entries = _text_entries(document)
     else:
         values = list(values_of(document))
         if len(values) == 1 and isinstance(values[0][1], list) and not re.match(r"\s*\[\s*\[", "".join(document.head)):
@@ -150,6 +192,8 @@ def _entries(document: Document, are_references: bool = False) -> list[Any]:
 
 def _entry_of(value: Any, keys: list[tuple[str, ...]]) -> _Entry | Record:
     context = None
+    if value == {}:
+        raise UserError(f"this object has no {keys[0][0]}")
     if isinstance(value, dict):
         fields = {plain_name(name): each for name, each in value.items()}
         tiers = ([key for key in tier if key in fields] for tier in keys)
@@ -159,9 +203,16 @@ def _entry_of(value: Any, keys: list[tuple[str, ...]]) -> _Entry | Record:
         if len(found) > 1:
             raise UserError(f'both "{found[0]}" and "{found[1]}" could hold the {keys[0][0]}')
         value, context = fields[found[0]], fields.get("context")
+    if keys is _REFERENCE_KEYS and (value is None or isinstance(value, list)):  # tables pad short lists with nulls
+        value = [each for each in value or [] if each is not None] or [""]
     if not isinstance(value, str | list) or value == []:
         raise UserError("not a string or a list of strings")
     return _Entry(checked_dialogue([value] if isinstance(value, str) else value), context)
+
+
+def _filled_length(entries: list[_Entry]) -> int:
+    """Up to the last that is not empty."""
+    return max((number for number, each in enumerate(entries, 1) if any(each.texts)), default=0)
 
 
 def _without_blank_end(entries: list[_Entry], wanted: int) -> list[_Entry]:

@@ -1,5 +1,6 @@
 """The reply metrics for text from any system. It needs no model and no JAX."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,9 @@ from vhred_jax.corpus.records import Record, checked_dialogue
 from vhred_jax.corpus.vectors import load_vectors
 from vhred_jax.errors import UserError
 from vhred_jax.evaluation.figures import Evaluation, Tally, estimate, fingerprint
-from vhred_jax.evaluation.reply_metrics import Yardsticks, reply_statistics
+from vhred_jax.evaluation.reply_metrics import Yardsticks, cleaned_references, reply_statistics
+
+log = logging.getLogger(__name__)
 
 Texts = Sequence[str | Sequence[str]]
 
@@ -27,6 +30,13 @@ def score_texts(
             "Each context needs at least one reply, at least one reference and its dialogue, but these lists have "
             f"{len(ours)}, {len(theirs)} and {len(groups)} entries, or an empty one."
         )
+    theirs = list(map(cleaned_references, theirs))
+    kept = [context for context, each in enumerate(theirs) if each]
+    if not kept:
+        raise UserError("Every reference is empty.")
+    if len(kept) < len(theirs):
+        log.info("Left out: %s contexts with an empty reference.", f"{len(theirs) - len(kept):,}")
+    ours, theirs = [ours[context] for context in kept], [theirs[context] for context in kept]
     from_file = load_vectors(vectors) if vectors else None
     if data:
         prepared = prepare(data, Reading())
@@ -36,7 +46,7 @@ def score_texts(
         chunk = WordChunk.of([Record(each) for each in theirs])
         lexicon = Lexicon.fit(dict(chunk.word_counts()), [chunk], least_count=1)
         yardsticks = Yardsticks.of(lexicon, "the references, as no training text was given", from_file)
-    distinct, owners = np.unique(groups, return_inverse=True)
+    distinct, owners = np.unique(np.asarray(groups)[kept], return_inverse=True)
     tally = Tally(owners, len(distinct), {"data": fingerprint([theirs, owners.tolist()])})
     facts, statistics = reply_statistics(tally, ours, theirs, yardsticks)
     return Evaluation({"dialogues": len(distinct), "contexts": len(ours)} | facts, estimate(statistics))

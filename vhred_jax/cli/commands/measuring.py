@@ -44,13 +44,14 @@ class ReportOptions(CompareOptions):
 
 @dataclasses.dataclass(frozen=True)
 class ScoreOptions(Settings):
-    replies: str = data_setting(
-        "", "A system's replies: one a line, or JSON Lines as `generate` prints them. Required."
+    replies: tuple[str, ...] = data_setting(
+        (),
+        "A system's replies: one a line, or JSON Lines as `generate` prints them. Repeat it for more systems. Required.",
     )
-    references: str = data_setting(
-        "", "The true replies in the same order and forms, or the dialogues with them. Required."
+    references: tuple[str, ...] = data_setting(
+        (), "The true replies in the same order and forms, or the dialogues with them. Repeat it for more. Required."
     )
-    against: str = data_setting("", "Another system's replies, to test these against.")
+    against: tuple[str, ...] = data_setting((), "Another system's replies, to test these against.")
     split: str = data_setting(
         "", "Of references that are a corpus with splits; by default test.", choices=SPLIT_CHOICES
     )
@@ -79,10 +80,10 @@ def score(given: Given) -> int:
     from vhred_jax.reporting.table import Table
 
     chosen, as_json = given.make(ScoreOptions), given.make(PrintOptions).json
-    files = [name for name in (chosen.against, chosen.replies) if name]
+    files = [name for name in (*chosen.against, *chosen.replies) if name]
     shared = (chosen.references, chosen.vectors, chosen.data, chosen.split, given.make(Reading))
     evaluations = [vhred_jax.score_files(name, *shared) for name in files]
-    if chosen.against:
+    if len(files) > 1:
         printing.print_comparison(Table(files, evaluations), as_json)
     else:
         printing.print_evaluation(evaluations[0], as_json)
