@@ -23,7 +23,6 @@ _HEADER = re.compile(rb"\s*(\d{1,12})\s+(\d{1,12})\s*")  # word2vec's: the numbe
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _LONGEST_ROW = 2**20  # bytes
 _ROWS_CHECKED_FIRST = 1000
-_FORMATS = "GloVe or word2vec text, or word2vec binary"
 
 
 class WordVectors(NamedTuple):
@@ -154,7 +153,7 @@ class _VectorFile:
         return vector
 
     def _error(self, line: int, problem: str) -> UserError:
-        return self._document.error(line, f"{problem}. --vectors takes {_FORMATS}.")
+        return self._document.error(line, f"{problem}. It is damaged, or is not GloVe or word2vec text or binary.")
 
 
 def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:

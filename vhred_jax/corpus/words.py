@@ -1,4 +1,4 @@
-"""What counts as a word, whatever a model's tokeniser. Chinese and Japanese have no spaces, so there each character does."""
+"""What counts as a word, whatever a model's tokeniser. In Chinese and Japanese, each character does."""
 
 import re
 import unicodedata

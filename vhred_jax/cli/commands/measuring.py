@@ -46,7 +46,7 @@ class ReportOptions(CompareOptions):
 class ScoreOptions(Settings):
     replies: tuple[str, ...] = data_setting(
         (),
-        "A system's replies: one a line, or JSON Lines as `generate` prints them. Repeat it for more systems. Required.",
+        "Replies, one a line or in JSON Lines as `generate` prints them. Repeat it for more systems. Required.",
     )
     references: tuple[str, ...] = data_setting(
         (), "The true replies in the same order and forms, or the dialogues with them. Repeat it for more. Required."
