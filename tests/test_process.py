@@ -93,15 +93,16 @@ def test_the_command_line_caches_programs_and_replaces_a_truncated_one(tmp_path)
     assert entry.stat().st_size > 100
 
 
-def test_ctrl_c_ends_a_program_that_xla_would_run_for_ever():
+@pytest.mark.parametrize("waiting", ["endless.block_until_ready()", "time.sleep(100)"])
+def test_ctrl_c_ends_a_program_that_xla_would_run_for_ever(waiting):
     process = command(
-        "import jax; loop = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 2, jax.numpy.cos, x)); "
-        "loop(3.0).block_until_ready(); import threading; "
-        "threading.Timer(0.3, print, ['running'], {'flush': True}).start(); loop(0.0).block_until_ready()"
+        "import threading, jax, jax.numpy as jnp; "
+        "endless = jax.lax.while_loop(lambda x: x[0, 0] < 2, lambda x: jnp.cos(x @ x), jnp.zeros((200, 200))); "
+        f"threading.Timer(0.2, print, ['running'], {{'flush': True}}).start(); {waiting}"
     )
     assert process.stdout.readline() == "running\n"
     process.send_signal(signal.SIGINT)
-    assert outcome_of(process, 60) == (130, "", "")
+    assert outcome_of(process, 30) == (130, "", "")
 
 
 def test_ctrl_c_still_removes_temporary_files(tmp_path):
@@ -124,7 +125,7 @@ def test_a_command_that_defers_ctrl_c_is_left_to_finish():
 
 @pytest.mark.parametrize("zeros", [np.zeros, bytearray, lambda size: jnp.zeros(size).block_until_ready()])
 def test_running_out_of_memory_is_one_message(monkeypatch, zeros):
-    monkeypatch.setitem(COMMANDS, "try", Command(lambda given: zeros(2**58), ()))
+    monkeypatch.setitem(COMMANDS, "try", Command(lambda given: zeros(2**48), ()))
     vhred("try").assert_refused("Out of memory", "--batch_tokens")
 
 

@@ -14,7 +14,7 @@ from vhred_jax import __version__
 from vhred_jax.api.process import allow_tuning
 from vhred_jax.cli.commands import COMMANDS, sweeping
 from vhred_jax.cli.flags import help_text, parse
-from vhred_jax.cli.interrupts import end_promptly_on_ctrl_c
+from vhred_jax.cli.interrupts import ending_on_ctrl_c
 from vhred_jax.errors import Interrupted, UserError, is_out_of_memory
 from vhred_jax.terminal import escaped, escaping_output, show_messages
 
@@ -25,13 +25,13 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 def main() -> None:
     """Run the command line in a process of its own, which it may therefore tune."""
     allow_tuning()
-    end_promptly_on_ctrl_c()
     _hush_orbax()
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     if sys.stdin:
         sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        sys.exit(run(sys.argv[1:]))
+        with ending_on_ctrl_c():
+            sys.exit(run(sys.argv[1:]))
     except Exception:  # a fault of ours, whose message can quote the user's files too
         sys.exit(escaped(traceback.format_exc().rstrip()))
 
@@ -48,8 +48,6 @@ def run(arguments: Sequence[str]) -> int:
     except Interrupted as interruption:
         print(interruption, file=sys.stderr)
         return _SIGNALLED + interruption.signal_number
-    except KeyboardInterrupt:
-        return _SIGNALLED + signal.SIGINT
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _SIGNALLED + signal.SIGPIPE
