@@ -4,12 +4,25 @@ import re
 import shutil
 import signal
 import socket
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from tests.support import assert_close, contents, launch, losses, metrics, outcome_of, prepared, vhred, wait_for_step
-from vhred_jax.devices import runtime
+from tests.support import (
+    ROOT,
+    assert_close,
+    contents,
+    launch,
+    losses,
+    metrics,
+    outcome_of,
+    prepared,
+    vhred,
+    wait_for_step,
+)
+from vhred_jax.config import Cluster
+from vhred_jax.devices import hosts, runtime
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
 from vhred_jax.training.train import train
@@ -21,12 +34,15 @@ def assert_same_run(workdir, expected):
         assert metrics(workdir)[-1][name] == pytest.approx(metrics(expected)[-1][name], rel=1e-3)
 
 
-def launch_two(command, workdirs, extra=((), ())):
+def launch_two(command, workdirs, extra=((), ()), folders=(ROOT, ROOT)):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     cluster = [f"--coordinator_address={address}", "--num_processes=2", "--host_timeout_seconds=20"]
-    return [launch(*command, *cluster, f"--process_id={n}", f"--workdir={workdirs[n]}", *extra[n]) for n in (0, 1)]
+    return [
+        launch(*command, *cluster, f"--process_id={n}", f"--workdir={workdirs[n]}", *extra[n], folder=folders[n])
+        for n in (0, 1)
+    ]
 
 
 def test_the_shared_run_is_on_both_sides_of_its_kl_floor(finished_run):
@@ -66,6 +82,54 @@ def test_two_processes_give_the_one_process_run_and_one_writes(finished_run, tra
     assert not (tmp_path / "second").exists()
     assert metrics(tmp_path / "first")[-1]["devices"] == 2
     assert_same_run(tmp_path / "first", finished_run)
+
+
+def test_hosts_without_a_common_disk_find_the_run_in_any_order(finished_run, train_flags, tmp_path):
+    config, disks = RunFolder(finished_run).read_record().config, [tmp_path / "empty", tmp_path / "run"]
+    train(config, prepared(config.data), disks[1], pause_at=13)
+    outcomes = [outcome_of(each) for each in launch_two(["resume"], disks)]
+    assert [each.status for each in outcomes] == [0, 0], outcomes
+    assert "Resuming from step 13" in outcomes[1].err
+    assert not disks[0].exists()
+    assert_same_run(disks[1], finished_run)
+    assert load_trained(disks[1], "latest").step == 40
+
+    shutil.copytree(disks[1], disks[0], ignore=shutil.ignore_patterns("40"))
+    for process in launch_two(train_flags, disks):
+        status, _, said = outcome_of(process)
+        assert (status, "see different runs or checkpoints" in said) == (1, True)
+
+
+def test_a_warm_start_needs_its_donor_on_one_host_only(finished_run, train_flags, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    disks = [tmp_path / "first", tmp_path / "second"]
+    disks[0].mkdir()
+    shutil.copytree(finished_run, disks[1] / "donor")
+    command = [*train_flags, "--init_from=donor", "--steps=1", "--learning_rate=1e-30"]
+    outcomes = [outcome_of(each) for each in launch_two(command, ["run", "run"], folders=disks)]
+    assert [each.status for each in outcomes] == [0, 0], outcomes
+    assert load_trained(disks[1] / "run").parameters_sha256 == load_trained(finished_run).parameters_sha256
+
+
+@pytest.mark.parametrize(
+    ("tasks", "rank", "more", "expected"),
+    [
+        ("1(x2)", 0, {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, [0, 1, 2, 3]),
+        ("4(x2)", 2, {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, [2]),
+        ("4,2", 1, {"CUDA_VISIBLE_DEVICES": "4,5,6,7"}, [2, 3]),
+        ("4(x2)", 3, {"CUDA_VISIBLE_DEVICES": "3", "SLURM_GPUS_PER_TASK": "1"}, [0]),
+        ("2(x2)", 1, {"CUDA_VISIBLE_DEVICES": "2,3"}, [0, 1]),
+        ("1(x2)", 0, {}, [0, 1, 2, 3]),
+        ("1(x2)", 0, {"JAX_LOCAL_DEVICE_IDS": "1"}, None),
+        ("2(x2)", 1, {"SLURM_GPUS_ON_NODE": "0"}, None),
+    ],
+)
+def test_slurm_tasks_use_every_gpu(monkeypatch, tasks, rank, more, expected):
+    slurm = {"SLURM_STEP_TASKS_PER_NODE": tasks, "SLURM_NODEID": "1", "SLURM_LOCALID": str(rank)}
+    monkeypatch.setattr("os.environ", slurm | {"SLURM_GPUS_ON_NODE": "4"} | more)
+    with mock.patch("jax.distributed.initialize") as initialize:
+        hosts.join(Cluster(distributed=True))
+    assert initialize.call_args.kwargs["local_device_ids"] == expected
 
 
 def test_two_processes_survive_a_signal_and_the_death_of_either(train_flags, tmp_path):

@@ -98,3 +98,18 @@ def test_training_starts_from_the_unigram_distribution():
     counts = np.array([0, 2, 3, 1, 0, 0, 0, 0, 0, 0, 1]) + 0.5
     logits = model.bound(params).output_layer.logits(np.zeros((1, 5), np.float32))
     np.testing.assert_allclose(softmax(logits[0]), counts / counts.sum(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("preset", ["default", "tiny"])
+def test_a_warm_start_takes_all_of_its_donors_layers_unless_told(preset):
+    layers = {"output_layer": "projected", "attention_tokens": 16, "latent_family": "mixture", "bow_weight": 1.0}
+    donor = make_config("tiny", tokenizer="word", learning_rate=0.5, **layers)
+    config = make_config(preset, 25_000, donor)
+    assert model_for(config, 50).parameter_shapes() == model_for(donor, 50).parameter_shapes()
+    assert (config.tokenizer, config.learning_rate) == ("word", 0.01)
+    assert make_config(preset, 25_000, donor, attention_tokens=0).attention_tokens == 0
+
+
+@pytest.mark.parametrize("model", ["hred", "lm"])
+def test_the_papers_warm_start_gives_the_papers_vhred(model):
+    assert make_config("ubuntu", None, make_config("ubuntu", model=model)) == make_config("ubuntu")

@@ -22,6 +22,7 @@ from tests.support import (
     wait_for_step,
     write_jsonl,
 )
+from vhred_jax.objective import schedules
 from vhred_jax.runs.checkpoints import TRAINING, Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
@@ -134,7 +135,8 @@ def test_a_start_that_died_before_its_first_step_is_no_obstacle(train_flags, pau
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-def test_a_full_disk_leaves_the_last_good_checkpoint(train_flags, paused_run, finished_run):
+def test_a_full_disk_leaves_the_last_good_checkpoint(train_flags, paused_run, finished_run, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore:Error writing persistent")  # JAX's cache is on the same disk
     command = [*train_flags, f"--workdir={paused_run}"]
     process = launch(*command)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -164,9 +166,7 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(train_flags, paused_run, 
 
 
 def test_a_step_that_is_not_finite_is_skipped_and_counted(train_flags, paused_run, monkeypatch):
-    monkeypatch.setattr(
-        stepper.schedules, "kl_weight", lambda config, step, _planned: np.nan if step in (24, 25) else 1.0
-    )
+    monkeypatch.setattr(schedules, "kl_weight", lambda config, step, _planned: np.nan if step in (24, 25) else 1.0)
     assert vhred(*train_flags, f"--workdir={paused_run}").status == 0
     last = metrics(paused_run)[-1]
     assert (last["step"], last["skipped_updates"], last["loss"] < 3) == (40, 2, True)
@@ -175,7 +175,7 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(train_flags, paused_ru
 
 def test_lasting_failure_stops_with_the_last_good_state(train_flags, paused_run, monkeypatch):
     good = digest(load_trained(paused_run, "latest").params)
-    monkeypatch.setattr(stepper.schedules, "kl_weight", lambda config, step, _planned: np.nan)
+    monkeypatch.setattr(schedules, "kl_weight", lambda config, step, _planned: np.nan)
     vhred(*train_flags, f"--workdir={paused_run}").assert_refused("not finite for 10 steps", "step 22")
     assert digest(load_trained(paused_run, "latest").params) == good
     assert metrics(paused_run)[-1]["loss"] is None
@@ -189,9 +189,9 @@ def test_a_step_too_large_for_the_device_fails_before_it_claims_the_folder(train
 
 def test_loading_is_strict(train_flags, paused_run):
     workdir, record = f"--workdir={paused_run}", json.loads((paused_run / "run.json").read_text())
-    (paused_run / "run.json").write_text(json.dumps(record | {"format_version": 3, "config": "anything"}))
+    (paused_run / "run.json").write_text(json.dumps(record | {"format_version": 4, "config": "anything"}))
     for command in (["evaluate"], train_flags):
-        vhred(*command, workdir).assert_refused("format 3", "format 2")
+        vhred(*command, workdir).assert_refused("format 4", "format 3")
     (paused_run / "run.json").write_text(json.dumps(record | {"config": record["config"] | {"model": "hred"}}))
     vhred("evaluate", workdir).assert_refused("does not fit", "prior/first/kernel")
     (paused_run / "tokenizer.model").write_text("[]")

@@ -2,9 +2,9 @@
 
 import dataclasses
 import json
+import logging
 import math
 import shutil
-from unittest import mock
 
 import jax
 import numpy as np
@@ -20,11 +20,10 @@ from tests.support import (
     losses,
     metrics,
     prepared,
-    random_model,
-    tokenized,
     vhred,
     write_jsonl,
 )
+from vhred_jax.corpus.records import Record
 from vhred_jax.runs.checkpoints import Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
@@ -136,19 +135,20 @@ def test_overfitting_stops_early_says_why_and_keeps_the_best(tmp_path):
     assert "The latent has collapsed" in said
 
 
-def test_a_decoder_that_ignores_z_is_pointed_out_whatever_the_kl(caplog):
-    model, params = random_model(kl_floor=4.0)
+def test_a_decoder_that_ignores_z_is_pointed_out_whatever_the_kl(finished_run, caplog, monkeypatch):
+    trained = load_trained(finished_run)
+    params, corpus = jax.tree.map(np.array, trained.params), trained.tokenized(list(map(Record, chats(30))))
+    monkeypatch.setattr(logging.getLogger("vhred_jax"), "propagate", True)
 
     def warnings():
-        validator = Validator(model, tokenized(letters(5)), np.zeros(5, bool))
+        validator = Validator(trained.model, corpus, np.zeros(30, bool))
         validator.check_latent(params, sums := validator.score(params, lambda: 0))
-        assert sums.kl / sums.turns > 1
+        assert sums.kl / sums.turns > 0.4
         return caplog.text
 
-    with mock.patch("vhred_jax.training.validation._COLLAPSED_NATS", -1e9):
-        assert not warnings()
+    assert not warnings()
     for layer in ("bridge", "condition_to_cell", "condition_to_output"):
-        params["decoder"][layer]["kernel"][-3:] = 0
+        params["decoder"][layer]["kernel"][-vhred_jax.load(finished_run).config.latent_size :] = 0
     assert "replies do not depend on z. Train longer, lower --weight_decay" in warnings()
 
 
@@ -204,6 +204,7 @@ def test_the_papers_warm_start_of_vhred_from_hred(train_flags, tmp_path):
     frozen = ["--steps=1", "--learning_rate=1e-30", f"--init_from={tmp_path}/hred"]
     said = vhred(*train_flags, *frozen, f"--workdir={tmp_path}/vhred").err
     assert "context, embedding, encoder.\nFresh: decoder, output_bias, posterior, prior." in said
+    assert f"Left out of {tmp_path}/hred: decoder, output_bias." in said
     hred, ours = (load_trained(tmp_path / name).params for name in ("hred", "vhred"))
     assert digest(ours["context"]) == digest(hred["context"])
     assert digest(ours["decoder"]["rnn"]) != digest(hred["decoder"]["rnn"])

@@ -103,6 +103,8 @@ _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     10_000_000: {},
     math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "learning_rate": 5e-3, "batch_tokens": 4096},
 }
+_VOCABULARY = ("tokenizer", "vocabulary_size", "pad_vocabulary")
+_TRAINING_LAYERS = ("bow_weight", "bow_size", "utterance_drop")  # each brings weights that only training uses
 _LENGTHS = {"steps", "epochs"}
 _FEW_WORDS, _STEPS_ON_FEW_WORDS = 15_000, 300  # on fewer, eight epochs would end before learning begins
 
@@ -119,8 +121,8 @@ def make_config(
 ) -> Config:
     """The preset's config, with the given settings changed.
 
-    The default preset sizes itself from the words in the training split, but takes its layers from a `donor`
-    whose weights it starts from.
+    The default preset sizes itself from the words in the training split. The layers of a `donor`, whose weights the
+    run starts from, take the place of the preset's.
     """
     if preset not in PRESETS:
         raise UserError(f"--preset={preset} is not allowed: it must be one of {', '.join(PRESETS)}.")
@@ -133,8 +135,21 @@ def make_config(
         settings = _sized(corpus_words, overrides.get("tokenizer", Config.tokenizer))
         if overrides.get("max_turn_tokens", 0) > settings.get("batch_tokens", math.inf):
             del settings["batch_tokens"]  # flags that are right together stay so on any corpus
-        settings |= {name: getattr(donor, name) for name in (*_SIZED_LAYERS, "decoder") if donor}
-    return config_of(overridden(_BY_MODEL.get(model, {}) | settings, overrides))
+    settings = _BY_MODEL.get(model, {}) | settings
+    if donor:
+        settings |= _layers_of(donor, model, preset)
+    return config_of(overridden(settings, overrides))
+
+
+def _layers_of(donor: Config, model: str, preset: str) -> dict[str, Any]:
+    """The settings that decide which weights the donor has, and what they mean."""
+    groups = {name: declared.group for name, declared in Config.declarations().items()}
+    layers = [name for name in groups if groups[name] in ("Model", "Latent") and name not in ("model", "initializer")]
+    if model == donor.model:
+        layers += _TRAINING_LAYERS
+    elif preset != "default":  # another model takes no other weights, so the preset that was named shapes the rest
+        layers = [name for name in layers if name.startswith(("embedding", "encoder", "context", "speaker"))]
+    return {name: getattr(donor, name) for name in (*_VOCABULARY, *layers) if not donor.why_unused(name)}
 
 
 def config_of(settings: dict[str, Any]) -> Config:

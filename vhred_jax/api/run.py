@@ -13,27 +13,28 @@ from vhred_jax.corpus.records import Given
 from vhred_jax.errors import UserError
 
 if TYPE_CHECKING:
+    from vhred_jax.corpus.lexicon import Lexicon
     from vhred_jax.decoding.conversation import Conversation
     from vhred_jax.decoding.generate import Generated
     from vhred_jax.decoding.writer import Writer
     from vhred_jax.evaluation.figures import Evaluation
     from vhred_jax.evaluation.per_reply import ReplyScore
     from vhred_jax.inference.programs import Latents
-    from vhred_jax.runs.folder import RunRecord
+    from vhred_jax.runs.record import RunRecord
     from vhred_jax.runs.selection import Selection
 
 PathLike = str | Path
 
 
 class Run:
-    """A run folder, opened for use. Its files are read when first needed."""
+    """A run folder or its export, opened for use. Its files are read when first needed."""
 
     def __init__(self, workdir: PathLike, checkpoint: str = "best") -> None:
-        from vhred_jax.runs.folder import RunFolder
+        from vhred_jax.runs.export import open_run
 
         if checkpoint not in ("best", "latest"):
             raise UserError(f"--checkpoint={checkpoint} is not allowed: it must be one of best, latest.")
-        self.folder, self.checkpoint = RunFolder(workdir), checkpoint
+        self.folder, self.checkpoint = open_run(workdir), checkpoint
 
     @functools.cached_property
     def record(self) -> RunRecord:
@@ -92,7 +93,7 @@ class Run:
     def evaluate(
         self, selection: Selection | PathLike = "", scoring: Scoring = Scoring(), decoding: Decoding = Decoding()
     ) -> Evaluation:
-        """Every figure of docs/evaluation.md, on what `select` gave, or gives for this source."""
+        """Every metric of docs/evaluation.md, on what `select` gave, or gives for this source."""
         from vhred_jax.corpus.vectors import load_vectors
         from vhred_jax.evaluation.reply_metrics import Yardsticks
 
@@ -104,15 +105,40 @@ class Run:
             )
         if scoring.reply_metrics:
             vectors = load_vectors(scoring.vectors) if scoring.vectors else None
-            yardsticks = Yardsticks.of(self.folder.read_lexicon(self.record), "the training text", vectors)
+            yardsticks = Yardsticks.of(*self._lexicon(selection), vectors)
         writer = self.writer
         from vhred_jax.evaluation.evaluate import evaluate
 
-        return evaluate(writer, selection, scoring, decoding, yardsticks)
+        evaluation = evaluate(writer, selection, scoring, decoding, yardsticks)
+        if not selection.seen_is_known:
+            evaluation.facts.update(unseen_dialogues=None, unseen_tokens=None)
+        return evaluation
+
+    def export(self, out: PathLike) -> Run:
+        """Write the weights, settings and tokeniser as one zip to share, and open that."""
+        from vhred_jax.runs.export import check_target, write_export
+
+        check_target(path := Path(out).expanduser())
+        trained = self.writer.trained
+        from flax.traverse_util import flatten_dict
+
+        write_export(self.folder, flatten_dict(trained.params, sep="/"), trained.step, path)
+        return load(path)
+
+    def _lexicon(self, selection: Selection) -> tuple[Lexicon, str]:
+        """For the reply metrics, with the text that it is from."""
+        from vhred_jax.corpus.chunks import WordChunk
+        from vhred_jax.corpus.lexicon import Lexicon
+
+        if lexicon := self.folder.read_lexicon(self.record):
+            return lexicon, "the training text"
+        chunk = WordChunk.of(selection.records)
+        lexicon = Lexicon.fit(dict(chunk.word_counts()), [chunk], least_count=1)
+        return lexicon, "the scored dialogues, as the run has no lexicon"
 
 
 def load(workdir: PathLike, checkpoint: str = "best") -> Run:
-    """Open a run folder, with its `best` or `latest` weights."""
+    """Open a run folder or an export, with its `best` or `latest` weights."""
     run = Run(workdir, checkpoint)
     run.folder.read_record()
     return run

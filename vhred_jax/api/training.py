@@ -2,60 +2,184 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
-from pathlib import Path
+import os
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
-from vhred_jax import __version__
 from vhred_jax.api.process import start_jax
 from vhred_jax.api.run import PathLike, Run, load
-from vhred_jax.config import Cluster, Config
+from vhred_jax.config import Cluster, Config, Reading
+from vhred_jax.errors import UserError
 from vhred_jax.presets import config_of, make_config, overridden
 
 if TYPE_CHECKING:
+    from vhred_jax.corpus.in_memory import Dialogues
     from vhred_jax.corpus.prepared import Prepared
+    from vhred_jax.runs.record import Request, RunRecord
+    from vhred_jax.training.origin import Origin
+    from vhred_jax.training.reproduce import Reproduction
+
+_SOURCE_SETTINGS = ("data", *Reading.declarations())
 
 
-def train(workdir: PathLike, preset: str = "default", cluster: Cluster = Cluster(), **settings: Any) -> Run:
-    """Train a model, or resume the same run. `settings` are fields of `Config`, on top of the preset."""
-    settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
-    config = make_config(preset, **settings)
-    data = _training_data(config)
-    folder = Run(workdir).folder
-    begun = folder.read_record() if preset == "default" and folder.holds_run() else None
-    if begun and begun.environment["versions"]["vhred-jax"] != __version__:  # whose preset may have been another
-        config = config_of(overridden(vars(begun.config) | {"data": config.data}, settings))
-    else:
-        donor = None
-        if config.init_from and preset == "default":  # once the run has begun, it no longer needs the other's folder
-            donor = begun.config if begun else load(config.init_from).config
-        config = make_config(preset, data.summary["splits"]["train"]["words"], donor, **settings)
-    return _train(config, data, workdir, cluster)
+def train(
+    workdir: PathLike,
+    preset: str | Config = "default",
+    cluster: Cluster = Cluster(),
+    *,
+    config: Config | None = None,
+    **settings: Any,
+) -> Run:
+    """Train a model, or resume the same run.
+
+    `settings` are fields of `Config`, on top of the preset or of a whole `config`. `data` names a source, or is the
+    dialogues themselves: any iterable of them, or a mapping from split names to such.
+    """
+    if config and preset != "default":
+        raise UserError("Give a preset or a config, not both.")
+    settings = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in settings.items()}
+    if isinstance(base := config or preset, Config):
+        return train_with_settings(workdir, "default", cluster, overridden(vars(base), settings))
+    return train_with_settings(workdir, base, cluster, settings)
 
 
-def resume(workdir: PathLike, data: PathLike = "", cluster: Cluster = Cluster()) -> Run:
-    """Resume a run with its stored settings. `data` says where its data is now, if that has moved."""
+def train_with_settings(
+    workdir: PathLike, preset: str, cluster: Cluster, settings: dict[str, Any], must_apply: Collection[str] = ()
+) -> Run:
+    """`train`, which refuses any setting of `must_apply` that would change nothing."""
+    from vhred_jax.runs.record import IN_MEMORY, Request
+
+    dialogues = None
+    if not isinstance(settings.get("data", ""), str):
+        dialogues, settings = settings["data"], settings | {"data": IN_MEMORY}
+    first = make_config(preset, **settings)
+    with _launched(cluster, first.deterministic):
+        begun, donor = _origin(workdir, first.init_from, cluster)
+        if not (begun or donor):  # so the corpus need not be read first
+            _refuse_unused(first, must_apply)
+        source = _source_settings(settings, begun or donor, is_donor=not begun)
+        data = _training_data(Config(**source), dialogues)
+        words = data.summary["splits"]["train"]["words"]
+        if begun:
+            config = _continued(begun, preset, words, settings | source)
+        else:
+            config = make_config(preset, words, donor.config if donor else None, **settings | source)
+        _refuse_unused(config, must_apply)
+        return _train(config, data, workdir, Request(preset, tuple(sorted(settings))))
+
+
+def resume(
+    workdir: PathLike,
+    data: PathLike | Dialogues = "",
+    cluster: Cluster = Cluster(),
+    *,
+    steps: int = 0,
+    epochs: float = 0.0,
+) -> Run:
+    """Resume a run with its stored settings.
+
+    `data` says where its data is now, or is its dialogues. `steps` or `epochs` gives the whole run a new length,
+    even if it has finished.
+    """
+    # Several hosts must choose their kernels before they can ask each other for the run.
+    with _launched(cluster, deterministic=True):
+        begun = _origin(workdir, "", cluster).begun or load(workdir).record  # which says what is missing
+        config, dialogues = begun.config, None
+        if isinstance(data, str | os.PathLike):
+            config = dataclasses.replace(config, data=os.fspath(data) or config.data)
+        else:
+            dialogues = data
+        if steps or epochs:
+            config = dataclasses.replace(config, steps=steps, epochs=epochs)
+        prepared = _training_data(config, dialogues)
+        return _train(config, prepared, workdir, begun.request, may_change_length=bool(steps or epochs))
+
+
+def reproduce(workdir: PathLike, steps: int = 0, data: str = "", tolerance: float = 0.0) -> Reproduction:
+    """Rerun the first `steps` steps of a run, or all of them, and compare them with what it recorded."""
     stored = load(workdir).config
-    config = dataclasses.replace(stored, data=str(data) or stored.data)
-    return _train(config, _training_data(config), workdir, cluster)
+    prepared = _training_data(dataclasses.replace(stored, data=data or stored.data), None)
+    start_jax(stored.deterministic)
+    from vhred_jax.training.reproduce import reproduce
+
+    return reproduce(workdir, prepared, steps, tolerance)
 
 
-def _training_data(config: Config) -> Prepared:
-    from vhred_jax.corpus.prepared import prepare
+def _source_settings(settings: dict[str, Any], record: RunRecord | None, is_donor: bool) -> dict[str, Any]:
+    """What to read and how: as given, or else as the run itself or its donor did."""
+    given = {name: settings[name] for name in _SOURCE_SETTINGS if name in settings}
+    if not record or (is_donor and "data" in given):
+        return given
+    stored = {name: getattr(record.config, name) for name in _SOURCE_SETTINGS}
+    if not is_donor:  # what the run was given and this call leaves out is back at its default
+        stored |= {name: getattr(Config, name) for name in _SOURCE_SETTINGS if name in record.request.settings}
+    return stored | given
 
-    data = prepare(config.data, config)
+
+def _continued(begun: RunRecord, preset: str, words: int, settings: dict[str, Any]) -> Config:
+    """A begun run keeps what its preset gave it, even if the preset has changed since.
+
+    All else is as asked for now, so that another preset, or a flag that is changed or left out, shows as a change.
+    """
+    asked = make_config(preset, words, begun.config if begun.config.init_from else None, **settings)
+    if preset != (begun.request.preset or "default"):
+        return asked
+    once_given = {name: value for name, value in vars(asked).items() if name in begun.request.settings}
+    once_given = {name: value for name, value in once_given.items() if name not in settings}
+    return config_of(overridden(overridden(vars(begun.config), once_given), settings))
+
+
+def _refuse_unused(config: Config, names: Collection[str]) -> None:
+    for name in Config.declarations():
+        if name in names and (choice := config.why_unused(name)):
+            raise UserError(f"--{name} has no meaning with {choice}: drop it, or change that.")
+
+
+def _training_data(config: Config, dialogues: Dialogues | None) -> Prepared:
+    from vhred_jax.corpus.prepared import prepare, prepare_dialogues
+    from vhred_jax.runs.record import IN_MEMORY
+
+    if dialogues is not None:
+        data = prepare_dialogues(dialogues, config)
+    elif config.data == IN_MEMORY:
+        raise UserError("The run was trained on dialogues in memory. Pass them as `data`, or name a file with --data.")
+    elif not config.data:
+        raise UserError("No data is named, and an export does not say where its data was. Give --data.")
+    else:
+        data = prepare(config.data, config)
     data.require_replies("train")
     return data
 
 
-def _train(config: Config, data: Prepared, workdir: PathLike, cluster: Cluster) -> Run:
-    start_jax(config.deterministic, cluster)
+@contextlib.contextmanager
+def _launched(cluster: Cluster, deterministic: bool) -> Iterator[None]:
+    """Several hosts join at once, as only one of them may have the run. One alone does not need JAX yet."""
+    if not cluster.has_several_hosts:
+        yield
+        return
+    start_jax(deterministic, cluster)
+    from vhred_jax.devices import hosts
+
+    with hosts.leaving_together():
+        yield
+
+
+def _origin(workdir: PathLike, init_from: str, cluster: Cluster) -> Origin:
+    from vhred_jax.training.origin import find_origin, find_origin_among_hosts
+
+    return (find_origin_among_hosts if cluster.has_several_hosts else find_origin)(workdir, init_from)
+
+
+def _train(config: Config, data: Prepared, workdir: PathLike, request: Request, may_change_length: bool = False) -> Run:
+    start_jax(config.deterministic)
     from vhred_jax.devices import hosts
     from vhred_jax.training.train import train
 
     if not hosts.is_primary():
         logging.getLogger("vhred_jax").setLevel(logging.ERROR)
     with hosts.leaving_together():
-        train(config, data, workdir)
+        train(config, data, workdir, request=request, may_change_length=may_change_length)
     return Run(workdir)

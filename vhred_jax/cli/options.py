@@ -33,6 +33,7 @@ class StoredRunOptions(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class TrainedOptions(StoredRunOptions):
+    workdir: str = run_setting("", "The run folder, or a zip from `vhred export`. Required.")
     checkpoint: str = run_setting(
         "best", "The weights with the best validation, or the last.", choices=("best", "latest")
     )

@@ -17,7 +17,13 @@ class Cluster(Settings):
     coordinator_address: str = _cluster("", "HOST:PORT of process 0, where nothing is detected.")
     num_processes: int = _cluster(0, "Processes in the launch, with coordinator_address.", at_least=0)
     process_id: int = _cluster(-1, "This process's number from 0, with coordinator_address.", at_least=-1)
-    host_timeout_seconds: int = _cluster(100, "How long to wait for a host that does not answer.", at_least=1)
+    host_timeout_seconds: int = _cluster(
+        100, "How long to wait for a host that has died or cannot be reached.", at_least=1
+    )
+
+    @property
+    def has_several_hosts(self) -> bool:
+        return self.distributed or bool(self.coordinator_address)
 
     def __post_init__(self) -> None:
         super().__post_init__()

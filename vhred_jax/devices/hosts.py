@@ -1,6 +1,7 @@
-"""Several processes as one run. Process 0, the primary, alone touches the run folder."""
+"""Several processes as one run. One of them, the primary, alone writes to the run folder."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from flax import serialization
 from jax.experimental import multihost_utils
 
 from vhred_jax.config import Cluster
+from vhred_jax.devices import slurm
 from vhred_jax.errors import UserError
 
 T = TypeVar("T")
@@ -19,15 +21,18 @@ T = TypeVar("T")
 _LOOPBACK = ("localhost:", "127.", "[::1]:")
 _START_UP_PATIENCE = 3  # hosts start less evenly than they answer
 
+_primary = 0
+
 
 def join(cluster: Cluster) -> None:
     """Connect to the launch's other processes, if there are any. Call before JAX first touches a device."""
-    if not (cluster.distributed or cluster.coordinator_address):
+    if not cluster.has_several_hosts or jax.distributed.is_initialized():
         return
     options: dict[str, Any] = {
         "initialization_timeout": _START_UP_PATIENCE * cluster.host_timeout_seconds,
         "heartbeat_timeout_seconds": cluster.host_timeout_seconds,
         "shutdown_timeout_seconds": _START_UP_PATIENCE * cluster.host_timeout_seconds,
+        "local_device_ids": slurm.local_device_ids(os.environ) if cluster.distributed else None,
     }
     if address := cluster.coordinator_address:
         options |= {
@@ -54,7 +59,7 @@ def leaving_together() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError, OSError) as error:
-        if jax.process_count() == 1 or isinstance(error, _SharedError):
+        if jax.process_count() == 1 or isinstance(error, SharedError):
             raise
         message = str(error)
         if not isinstance(error, UserError | OSError):
@@ -66,12 +71,18 @@ def leaving_together() -> Iterator[None]:
         os._exit(1)
 
 
-class _SharedError(UserError):
+class SharedError(UserError):
     """Every process raises it, so they can shut down in order."""
 
 
+def choose_primary(process: int) -> None:
+    """Every process must choose the same one. Until then it is process 0."""
+    global _primary
+    _primary = process
+
+
 def is_primary() -> bool:
-    return jax.process_index() == 0
+    return jax.process_index() == _primary
 
 
 def from_primary(compute: Callable[[], T]) -> T:
@@ -88,10 +99,11 @@ def from_primary(compute: Callable[[], T]) -> T:
         except UserError as error:
             outcome["error"] = str(error)
     payload = _to_words(outcome)
-    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(payload))))
-    outcome = _from_words(multihost_utils.broadcast_one_to_all(payload if is_primary() else np.zeros(size, np.uint32)))
+    broadcast = functools.partial(multihost_utils.broadcast_one_to_all, is_source=is_primary())
+    size = int(broadcast(np.int32(len(payload))))
+    outcome = _from_words(broadcast(payload if is_primary() else np.zeros(size, np.uint32)))
     if "error" in outcome:
-        raise _SharedError(outcome["error"])
+        raise SharedError(outcome["error"])
     return outcome["result"]
 
 

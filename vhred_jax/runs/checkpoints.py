@@ -1,11 +1,13 @@
-"""Orbax checkpoints, one folder a step, each with hashes that expose damage."""
+"""Orbax checkpoints, one folder a step, each with hashes that expose damage.
+
+Orbax's manager is not used, as it takes every folder that is named by a number for its own, and deletes it.
+"""
 
 import hashlib
 import json
 import logging
 import os
 import re
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +17,14 @@ import numpy as np
 import orbax.checkpoint as orbax
 from flax.traverse_util import flatten_dict
 
+from vhred_jax.corpus.permissions import PUBLIC, folder_mode_for
 from vhred_jax.errors import UserError
+from vhred_jax.runs import step_folders
+from vhred_jax.runs.files import restrict
+from vhred_jax.runs.numpy_handler import NumpyHandler
+from vhred_jax.runs.step_folders import NOTES, NOTES_FILE, PARAMS, TRAINING
 
 log = logging.getLogger(__name__)
-
-PARAMS, TRAINING = "params", "training"
-_NOTES = "notes"  # the loop's progress, and the hashes
 
 
 class Checkpoint(NamedTuple):
@@ -36,11 +40,11 @@ class DamagedCheckpointError(UserError):
 class Checkpoints:
     """Used by one process only, whatever the size of the launch."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
+    def __init__(self, folder: Path, file_mode: int = PUBLIC) -> None:
+        self._folder, self._file_mode = folder.absolute(), file_mode
 
     def steps(self) -> list[int]:
-        return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdecimal())
+        return step_folders.steps_in(self._folder)
 
     def save(self, checkpoint: Checkpoint, keep: Collection[int]) -> None:
         """Write atomically, and only then delete the steps that are not in `keep`."""
@@ -48,24 +52,28 @@ class Checkpoints:
         notes = {"progress": checkpoint.progress, "sha256": _hashes(checkpoint.arrays, checkpoint.progress)}
         items = {name: orbax.args.PyTreeSave(arrays) for name, arrays in checkpoint.arrays.items()}
         try:
-            self._delete(path)  # a step that was saved before its validation is saved again after it
-            self._sweep()
-            _checkpointer().save(path, orbax.args.Composite(**items, **{_NOTES: orbax.args.JsonSave(notes)}))
+            self._folder.mkdir(folder_mode_for(self._file_mode), parents=True, exist_ok=True)
+            step_folders.remove(path)  # a step that was saved before its validation is saved again after it
+            if os.path.lexists(path):
+                step_folders.set_aside(path, "kept")
+            step_folders.remove_interrupted(self._folder)
+            _checkpointer().save(path, orbax.args.Composite(**items, **{NOTES: orbax.args.JsonSave(notes)}))
         except Exception as error:  # Orbax and TensorStore report a full disk under several types
-            self._sweep()
+            step_folders.remove_interrupted(self._folder)
             raise UserError(
                 f"Could not save step {checkpoint.step} in {self._folder}: {_cause(error)}. Earlier checkpoints "
                 "are intact. If the disk is full, make room and run the same command to resume."
             ) from None
+        restrict(path, self._file_mode)
         for step in set(self.steps()) - {checkpoint.step, *keep}:
-            self._delete(self._path(step))
+            step_folders.remove(self._path(step))
 
     def load(self, step: int, names: Collection[str]) -> Checkpoint:
         path = self._path(step)
         items = {name: orbax.args.PyTreeRestore() for name in names}
         try:
-            stored = _checkpointer().restore(path, orbax.args.Composite(**items, **{_NOTES: orbax.args.JsonRestore()}))
-            arrays, notes = {name: stored[name] for name in names}, stored[_NOTES]
+            stored = _checkpointer().restore(path, orbax.args.Composite(**items, **{NOTES: orbax.args.JsonRestore()}))
+            arrays, notes = {name: stored[name] for name in names}, stored[NOTES]
             if not _hashes(arrays, notes["progress"]).items() <= notes["sha256"].items():
                 raise ValueError("its contents do not match their hash")
         except Exception as error:  # a damaged file can fail at any depth of Orbax, with any type
@@ -84,24 +92,10 @@ class Checkpoints:
         """Rename later checkpoints, which failed to load, so that training can pass their steps again."""
         for later in self.steps():
             if later > step:
-                aside = self._path(later).with_suffix(".damaged")
-                shutil.rmtree(aside, ignore_errors=True)
-                self._path(later).rename(aside)
+                step_folders.set_aside(self._path(later), "damaged")
 
     def _path(self, step: int) -> Path:
         return self._folder / str(step)
-
-    def _delete(self, path: Path) -> None:
-        """Rename first, so that a kill never leaves half a checkpoint under a step's name."""
-        if path.exists():
-            doomed = path.with_suffix(".deleted-tmp")
-            shutil.rmtree(doomed, ignore_errors=True)
-            shutil.rmtree(path.rename(doomed))
-
-    def _sweep(self) -> None:
-        """Remove what interrupted saves and deletions left."""
-        for path in self._folder.glob("*-tmp*"):
-            shutil.rmtree(path, ignore_errors=True)
 
 
 def digest(arrays: dict[str, Any]) -> str:
@@ -125,15 +119,21 @@ def _checkpointer() -> orbax.Checkpointer:
         primary_host=jax.process_index(), active_processes={jax.process_index()}
     )
     registry = orbax.handlers.DefaultCheckpointHandlerRegistry()
+    arrays = orbax.type_handlers.create_type_handler_registry(
+        (np.ndarray, NumpyHandler()),
+        (jax.Array, orbax.type_handlers.ArrayHandler()),  # we save none, but Orbax warns without it
+    )
     for name in (PARAMS, TRAINING):
-        handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone, type_handler_registry=arrays)
         registry.add(name, orbax.args.PyTreeSave, handler)
         registry.add(name, orbax.args.PyTreeRestore, handler)
-    notes = orbax.JsonCheckpointHandler("notes.json", multiprocessing_options=alone)
-    registry.add(_NOTES, orbax.args.JsonSave, notes)
-    registry.add(_NOTES, orbax.args.JsonRestore, notes)
+    notes = orbax.JsonCheckpointHandler(NOTES_FILE, multiprocessing_options=alone)
+    registry.add(NOTES, orbax.args.JsonSave, notes)
+    registry.add(NOTES, orbax.args.JsonRestore, notes)
+    folders_first = orbax.options.AsyncOptions(create_directories_asynchronously=False)
     composite = orbax.CompositeCheckpointHandler(
-        composite_options=orbax.CompositeOptions(multiprocessing_options=alone), handler_registry=registry
+        composite_options=orbax.CompositeOptions(multiprocessing_options=alone, async_options=folders_first),
+        handler_registry=registry,
     )
     return orbax.Checkpointer(composite, multiprocessing_options=alone)
 

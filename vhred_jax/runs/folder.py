@@ -3,50 +3,32 @@
 import contextlib
 import dataclasses
 import hashlib
-import json
+import io
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-from vhred_jax.config import SPLITS, Config
+import numpy as np
+
+from vhred_jax.config import SPLITS
+from vhred_jax.corpus.duplicates import Prints
 from vhred_jax.corpus.lexicon import Lexicon
+from vhred_jax.corpus.permissions import PUBLIC, folder_mode_for, mode_allowed_by
 from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
 from vhred_jax.errors import UserError
+from vhred_jax.runs import step_folders
+from vhred_jax.runs.files import restrict, write_atomically
 from vhred_jax.runs.lock import TrainingLock
+from vhred_jax.runs.record import RunRecord
 
-FORMAT_VERSION = 2  # format 1 lacks some settings, and had their defaults
-SPEAKERS = "speakers.json"
-TOKENIZER, TRAINING_PRINTS, LEXICON = "tokenizer.model", "training_prints.npz", "lexicon.npz"
+RECORD, TOKENIZER, SPEAKERS, LEXICON = "run.json", "tokenizer.model", "speakers.json", "lexicon.npz"
+TRAINING_PRINTS, DONOR_PRINTS, HELD_OUT = "training_prints.npz", "donor_prints.npz", "held_out"
 
-
-@dataclasses.dataclass(frozen=True)
-class RunRecord:
-    """What a run began with: the contents of run.json."""
-
-    config: Config
-    data_sha256: dict[str, str]  # by split
-    files_sha256: dict[str, str]  # of each file that never changes
-    initial_parameters_sha256: str
-    environment: dict[str, Any]
-
-    def changed_settings(self, config: Config) -> list[str]:
-        """The settings in `config` that would make it another run."""
-        return [
-            f"--{name} was {getattr(self.config, name)!r} and is now {getattr(config, name)!r}"
-            for name, declared in Config.declarations().items()
-            if declared.defines_run and getattr(self.config, name) != getattr(config, name)
-        ]
-
-    def changed_data(self, fingerprints: dict[str, str]) -> list[str]:
-        return [
-            f"the {split} data has changed"
-            for split, sha in self.data_sha256.items()
-            if fingerprints.get(split, sha) != sha
-        ]
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+:/")  # `Path` keeps one of the two slashes
 
 
 class RunFolder:
@@ -58,13 +40,8 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.trace = self.path / "trace.csv"
         self.tensorboard = self.path / "tensorboard"
-        self._record = self.path / "run.json"
-        self._tokenizer = self.path / TOKENIZER
-        self._prints = self.path / TRAINING_PRINTS
-        self._lexicon = self.path / LEXICON
-        self._speakers = self.path / SPEAKERS
-        self._held_out = self.path / "held_out"
-        self._lock = self.path / "vhred.lock"
+        self._record = self.path / RECORD
+        self._staging = self.path / ".vhred-starting"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -72,82 +49,116 @@ class RunFolder:
     def holds_run(self) -> bool:
         return self._record.exists()
 
-    def held_out(self, record: RunRecord, split: str) -> Path:
-        if (name := f"{self._held_out.name}/{split}.jsonl") not in record.files_sha256:
-            raise UserError(f"The data of {self} has no {split} split. Choose another with --split, or give --data.")
-        return self._verified(record, name)
-
-    def training_prints(self, record: RunRecord) -> Path:
-        return self._verified(record, TRAINING_PRINTS)
-
-    def read_lexicon(self, record: RunRecord) -> Lexicon:
-        return Lexicon.load(self._verified(record, LEXICON))
-
-    def read_record(self) -> RunRecord:
-        if not self.holds_run():
-            problem = "has no run.json, so it is not a run folder" if self.path.exists() else "does not exist"
-            raise UserError(f"{self} {problem}. Give the --workdir of a `vhred train`.")
-        try:
-            stored = json.loads(self._record.read_bytes())
-            version = stored.pop("format_version")
-            if version <= FORMAT_VERSION:
-                return RunRecord(**stored | {"config": Config(**stored["config"])})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{self._record} is damaged ({error!r}).") from None
-        raise UserError(
-            f"{self} has run-folder format {version}, and this release reads up to format {FORMAT_VERSION}. "
-            "Upgrade vhred-jax to open it."
-        )
-
-    def read_tokenizer(self, record: RunRecord) -> Tokenizer:
-        return TOKENIZERS[record.config.tokenizer](self._verified(record, TOKENIZER).read_bytes())
-
-    def read_cast(self, record: RunRecord) -> Cast:
-        return Cast.from_bytes(self._verified(record, SPEAKERS).read_bytes()) if record.config.has_speakers else Cast()
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder for training. The system drops the lock when its holder dies."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"--workdir={self} is a file, not a folder.")
-        if not self.holds_run():
-            self._refuse_to_overwrite()
-        self.path.mkdir(parents=True, exist_ok=True)
-        with TrainingLock(self.path).held(0o666):
-            yield
-
     def is_being_trained(self) -> bool:
         """Whether a process, on any host, holds the folder for training."""
         return TrainingLock(self.path).is_held()
 
     @property
     def file_mode(self) -> int:
-        """The most permissive mode for a file that is made from this run."""
-        return self._record.stat().st_mode & 0o666 | 0o600
+        """The widest mode for a file that is made from this run. The umask still applies."""
+        return mode_allowed_by([self._record])
 
-    def write_inputs(self, tokenizer: Tokenizer, cast: Cast, data: Prepared) -> dict[str, str]:
-        """The first part of making a run, which replaces what a failed start left. Gives the files' hashes."""
-        for leftover in (self.checkpoints, self._held_out):
-            shutil.rmtree(leftover, ignore_errors=True)
-            leftover.mkdir()
-        contents: dict[Path, Iterable[bytes]] = {
-            self._tokenizer: [tokenizer.to_bytes()],
-            self._prints: [data.training_prints.read_bytes()],
-            self._lexicon: [data.lexicon_file().read_bytes()],
-        }
-        if with_speakers := bool(cast.names):
-            contents[self._speakers] = [cast.to_bytes()]
-        for split in filter(data.size, SPLITS[1:]):
-            lines = (record.to_line(with_speakers).encode() for record in data.records(split, with_speakers))
-            contents[self._held_out / f"{split}.jsonl"] = lines
-        for path, content in contents.items():
-            write_atomically(path, content)
-        return {path.relative_to(self.path).as_posix(): _sha256(path) for path in contents}
+    @property
+    def inner_file_mode(self) -> int:
+        """The same for a file inside the folder, which the folders around it already guard."""
+        return self._record.stat().st_mode & PUBLIC | 0o600
+
+    def read_record(self) -> RunRecord:
+        if not self.holds_run():
+            problem = "has no run.json, so it is not a run folder" if self.path.exists() else "does not exist"
+            raise UserError(f"{self} {problem}. Give the --workdir of a `vhred train`.")
+        return RunRecord.from_json(self._record.read_bytes(), str(self._record))
+
+    def read_tokenizer(self, record: RunRecord) -> Tokenizer:
+        return TOKENIZERS[record.config.tokenizer](self._read(record, TOKENIZER))
+
+    def read_cast(self, record: RunRecord) -> Cast:
+        return Cast.from_bytes(self._read(record, SPEAKERS)) if record.config.has_speakers else Cast()
+
+    def read_lexicon(self, record: RunRecord) -> Lexicon | None:
+        """None if it was left out when the run was shared."""
+        return Lexicon.load(self._verified(record, LEXICON)) if (self.path / LEXICON).exists() else None
+
+    def read_prints(self, record: RunRecord, name: str) -> Prints | None:
+        """TRAINING_PRINTS or DONOR_PRINTS. None if the run does not have them."""
+        return Prints.load(self._verified(record, name)) if (self.path / name).exists() else None
+
+    def read_seen_prints(self, record: RunRecord) -> Prints | None:
+        """Of all that the weights were trained on, here or before a warm start. None if not all is known."""
+        own = self.read_prints(record, TRAINING_PRINTS)
+        if own is None or not record.config.init_from:
+            return own
+        donors = self.read_prints(record, DONOR_PRINTS)
+        return None if donors is None else Prints.joined([own, donors])
+
+    def held_out(self, record: RunRecord, split: str) -> Path:
+        if (name := f"{HELD_OUT}/{split}.jsonl") not in record.files_sha256:
+            raise UserError(f"The data of {self} has no {split} split. Choose another with --split, or give --data.")
+        return self._verified(record, name)
+
+    def check_usable(self) -> None:
+        """Refuse a place in which training would lose its own files, or the user's."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"--workdir={self} is a file, not a folder. To train on from an export, give --init_from.")
+        if "\\" in str(self.path.absolute()):  # TensorStore takes it for a slash
+            raise UserError(f"Checkpoints cannot be stored in {self.path.absolute()}, as the path has a backslash.")
+        if _URL.match(str(self.path)) and not self.holds_run():
+            raise UserError("--workdir must be a folder, not a URL. Mount the bucket, and give the path to it.")
+        taken = [self.checkpoints] if self.checkpoints.is_file() else step_folders.in_the_way(self.checkpoints)
+        taken += [path for path in self._own_paths() if path != self.checkpoints and _holds_something(path)]
+        # Looked at last, so that a rival who is just making the run is met at the lock.
+        if taken and not (self._staging / RECORD).exists() and not self.holds_run():
+            raise UserError(
+                f"{self} is not a run folder, yet training would overwrite {taken[0]}. Choose another --workdir."
+            )
+
+    @contextlib.contextmanager
+    def locked(self, mode: int = PUBLIC) -> Iterator[None]:
+        """Hold the folder for training."""
+        self.check_usable()
+        self.path.mkdir(folder_mode_for(mode), parents=True, exist_ok=True)
+        with TrainingLock(self.path).held(mode):
+            self._settle_staged()
+            yield
+
+    def create(self, record: RunRecord, files: dict[str, Iterable[bytes]], mode: int) -> None:
+        """Make the run, with these files and their hashes.
+
+        All is written aside first. So a start that dies leaves nothing under a name that a user's file could have,
+        unless the whole run is there to be moved into place.
+        """
+        self._staging.mkdir(0o700)
+        (self._staging / HELD_OUT).mkdir(folder_mode_for(mode))
+        for name, content in files.items():
+            write_atomically(self._staging / name, content, mode)
+        record = dataclasses.replace(record, files_sha256={name: _sha256(self._staging / name) for name in files})
+        self.check_usable()
+        write_atomically(self._staging / RECORD, [record.to_json().encode()], mode)
+        self._settle_staged()
 
     def write_record(self, record: RunRecord) -> None:
-        """The last part: the folder is a run once this file is there."""
-        stored = {"format_version": FORMAT_VERSION} | dataclasses.asdict(record)
-        write_atomically(self._record, [json.dumps(stored, indent=2).encode(), b"\n"])
+        write_atomically(self._record, [record.to_json().encode()], self.inner_file_mode)
+
+    def restrict(self, mode: int) -> None:
+        """Narrow the modes of the run's files: it may have begun when its corpus was open to more readers."""
+        for path in (*self._own_paths(), self._record):
+            restrict(path, mode)
+
+    def _own_paths(self) -> list[Path]:
+        names = (HELD_OUT, TOKENIZER, TRAINING_PRINTS, DONOR_PRINTS, LEXICON, SPEAKERS)
+        return [self.checkpoints, self.metrics, self.trace, self.tensorboard, *(self.path / name for name in names)]
+
+    def _settle_staged(self) -> None:
+        """Move a whole run into place, run.json last, or drop part of one."""
+        if (self._staging / RECORD).exists():
+            for staged in sorted(self._staging.iterdir(), key=lambda path: path.name == RECORD):
+                if _holds_something(target := self.path / staged.name):
+                    raise UserError(f"Training would overwrite {target}. Move it, or choose another --workdir.")
+                staged.replace(target)
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _read(self, record: RunRecord, name: str) -> bytes:
+        return self._verified(record, name).read_bytes()
 
     def _verified(self, record: RunRecord, name: str) -> Path:
         path = self.path / name
@@ -155,27 +166,31 @@ class RunFolder:
             raise UserError(f"{path} is missing, or is not the file that this run began with.")
         return path
 
-    def _refuse_to_overwrite(self) -> None:
-        ours = [self.metrics, self.trace, self.tensorboard]
-        if not self._lock.exists() or any(path.name != "0" for path in self.checkpoints.glob("*[0-9]")):
-            ours += [self.checkpoints, self._held_out, self._tokenizer, self._prints, self._lexicon, self._speakers]
-        for path in ours:
-            # A rival that has just finished making the run is met at the lock.
-            if path.exists() and not self.holds_run():
-                raise UserError(
-                    f"{self} is not a run folder, yet training would overwrite {path}. Choose another --workdir."
-                )
+
+def first_files(
+    tokenizer: Tokenizer, cast: Cast, data: Prepared, donor_prints: Prints | None
+) -> dict[str, Iterable[bytes]]:
+    """The contents of a new run's files that never change."""
+    files: dict[str, Iterable[bytes]] = {
+        TOKENIZER: [tokenizer.to_bytes()],
+        TRAINING_PRINTS: [data.training_prints.read_bytes()],
+        LEXICON: [data.lexicon_file().read_bytes()],
+    }
+    if donor_prints is not None:
+        np.savez(stored := io.BytesIO(), **donor_prints._asdict())
+        files[DONOR_PRINTS] = [stored.getvalue()]
+    if with_speakers := bool(cast.names):
+        files[SPEAKERS] = [cast.to_bytes()]
+    for split in filter(data.size, SPLITS[1:]):
+        records = data.records(split, with_speakers)
+        files[f"{HELD_OUT}/{split}.jsonl"] = (each.to_line(with_speakers).encode() for each in records)
+    return files
+
+
+def _holds_something(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def write_atomically(path: Path, content: Iterable[bytes], mode: int = 0o666) -> None:
-    partial = path.with_name(path.name + ".partial")
-    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-        file.writelines(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)

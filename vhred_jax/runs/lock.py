@@ -89,7 +89,7 @@ class TrainingLock:
     def _noted(self, mode: int) -> Iterator[None]:
         me = _Owner(socket.gethostname(), os.getpid(), psutil.Process().create_time())
         try:
-            with open(os.open(self._note, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+            with os.fdopen(os.open(self._note, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
                 json.dump(me._asdict(), file)
         except FileExistsError:
             raise self._taken() from None

@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import re
 import time
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,23 +11,29 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from vhred_jax.corpus.permissions import folder_mode_for
 from vhred_jax.errors import UserError
+from vhred_jax.runs.files import open_to_append
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.strict_json import to_json
 
 _TRACE_HEADER = b"step,loss,gradient_norm\n"
+_OUR_EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.vhred")
 
 
 class Logs:
     """Opens at a checkpoint's step: whatever a dead process logged beyond it is dropped, to be logged again."""
 
     def __init__(self, folder: RunFolder, step: int, logged_step: int) -> None:
-        self._metrics = _reopened(folder.metrics, b"", logged_step)
-        self._trace = _reopened(folder.trace, _TRACE_HEADER, step)
-        # The events are a copy of metrics.jsonl, and are rebuilt from it.
-        shutil.rmtree(folder.tensorboard, ignore_errors=True)
-        folder.tensorboard.mkdir()
-        self._events_file = (folder.tensorboard / f"events.out.tfevents.{int(time.time())}.vhred").open("wb")
+        mode = folder.inner_file_mode
+        self._metrics = _reopened(folder.metrics, b"", logged_step, mode)
+        self._trace = _reopened(folder.trace, _TRACE_HEADER, step, mode)
+        # Our events are a copy of metrics.jsonl, and are rebuilt from it. Other programs' events stay.
+        folder.tensorboard.mkdir(folder_mode_for(mode), exist_ok=True)
+        for path in folder.tensorboard.iterdir():
+            if _OUR_EVENTS.fullmatch(path.name):
+                path.unlink()
+        self._events_file = open_to_append(folder.tensorboard / f"events.out.tfevents.{int(time.time())}.vhred", mode)
         self._events = RecordWriter(self._events_file)
         self._events.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
         for line in read_metrics(folder):
@@ -80,13 +86,13 @@ def _parsed(path: Path, number: int, line: bytes) -> dict[str, Any]:
         if path.suffix == ".csv":
             step, loss, gradient_norm = line.split(b",")
             return {"step": int(step), "loss": float(loss), "gradient_norm": float(gradient_norm)}
-        figures = json.loads(line)
-        return figures | {"step": int(figures["step"])}
+        metrics = json.loads(line)
+        return metrics | {"step": int(metrics["step"])}
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path}:{number}: this line is damaged. Delete it to go on.") from None
 
 
-def _reopened(path: Path, header: bytes, last_step: int) -> BinaryIO:
+def _reopened(path: Path, header: bytes, last_step: int, mode: int) -> BinaryIO:
     size, step = 0, 0
     for number, line in _whole_lines(path):
         # Lines past the checkpoint are not parsed: a crash may have left anything there.
@@ -95,7 +101,7 @@ def _reopened(path: Path, header: bytes, last_step: int) -> BinaryIO:
         ):
             break
         size += len(line) + 1
-    file = path.open("ab")
+    file = open_to_append(path, mode)
     file.truncate(size)
     if not size:
         file.write(header)

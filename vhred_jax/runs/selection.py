@@ -1,6 +1,8 @@
 """Which dialogues a command on a finished run works on."""
 
 import collections
+import itertools
+import logging
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,54 +11,99 @@ import numpy as np
 from vhred_jax.config import Reading
 from vhred_jax.corpus.duplicates import Prints, seen_in
 from vhred_jax.corpus.overview import describe_reading, describe_skipped
-from vhred_jax.corpus.prepared import prepare
+from vhred_jax.corpus.prepared import Prepared, prepare
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.corpus.sources import UNSPLIT, open_source
 from vhred_jax.errors import UserError
-from vhred_jax.runs.folder import RunFolder
+from vhred_jax.runs.export import Export, sketch_of
+from vhred_jax.runs.folder import TRAINING_PRINTS, RunFolder
+from vhred_jax.runs.record import IN_MEMORY, RunRecord
+
+log = logging.getLogger(__name__)
 
 _OUR_FORMAT = Reading(encoding="utf_8", format="json")
+_LIKE_SKETCHES = 0.2  # the share of equal entries; unrelated corpora have 1 in 256
 
 
 class Selection(NamedTuple):
     split: str
     records: list[Record]
-    seen: np.ndarray  # [dialogues] whether each has a duplicate or near-duplicate in the run's training split
+    seen: (
+        np.ndarray
+    )  # [dialogues] whether each has a duplicate or near-duplicate in all that the weights were trained on
     has_speakers: bool = False  # whether their names were read
+    seen_is_known: bool = True  # if not, all count as seen, so that no `unseen_` metric is computed
 
 
 def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Reading) -> Selection:
     """From the run's own data if there is no `source`.
 
-    With no `split` it is the test split, except that a source in one piece which the run was not trained on is
-    scored whole.
+    With no `split` it is the test split, except that a source in one piece is scored whole, unless it is a version
+    of the corpus that the weights were trained on.
     """
     record = folder.read_record()
-    with_speakers = record.config.has_speakers
+    with_speakers, trained_on = record.config.has_speakers, folder.read_seen_prints(record)
     if source:
-        prepared = prepare(source, reading)
-        prepared.require_replies()
-        is_foreign = prepared.fingerprints()["train"] != record.data_sha256["train"]
-        given = prepared.source.given_splits
-        if is_foreign and len(given) == 1 and split in ("", *given):
-            split = UNSPLIT
-        split = split or "test"
-        describe_reading(prepared)
-        prepared.require_replies(None if split == UNSPLIT else split)
-        records = prepared.records(split, with_speakers)
+        split, records = _from_source(folder, record, prepare(source, reading), split, trained_on)
     elif split == UNSPLIT:
         raise UserError(f"--split={UNSPLIT} needs --data.")
-    elif split == "train":
+    elif split == "train" and not isinstance(folder, Export):
+        if record.config.data == IN_MEMORY:
+            raise UserError(f"{folder} was trained on dialogues in memory, and does not keep them. Give --data.")
         prepared = prepare(record.config.data, record.config)
         if prepared.fingerprints()["train"] != record.data_sha256["train"]:
             raise UserError(f"{record.config.data} no longer holds this run's training split. Name it with --data.")
-        records = prepared.records(split, with_speakers)
+        records = list(prepared.records(split, with_speakers))
     else:
         stored = open_source(str(folder.held_out(record, split := split or "test")), _OUR_FORMAT)
-        records = (each for _, each in stored.records(Skipped()))
-    chosen = list(records)
-    prints = Prints.of([each.turns for each in chosen])
-    return Selection(split, chosen, seen_in(Prints.load(folder.training_prints(record)), prints), with_speakers)
+        records = [each for _, each in stored.records(Skipped())]
+    if trained_on is None:
+        log.warning(
+            "%s does not say which dialogues its weights were trained on: there are no unseen_ metrics.", folder
+        )
+        return Selection(split, records, np.ones(len(records), bool), with_speakers, seen_is_known=False)
+    return Selection(split, records, seen_in(trained_on, _prints_of(records)), with_speakers)
+
+
+def _from_source(
+    folder: RunFolder, record: RunRecord, prepared: Prepared, split: str, trained_on: Prints | None
+) -> tuple[str, list[Record]]:
+    prepared.require_replies()
+    describe_reading(prepared)
+    given, own = prepared.source.given_splits, folder.read_prints(record, TRAINING_PRINTS)
+    is_same = prepared.fingerprints()["train"] == record.data_sha256.get("train")
+    is_version = is_same or _is_version_of_corpus(folder, prepared, own if trained_on is None else trained_on)
+    if not (is_same or (is_version and prepared.was_split_here)) and len(given) == 1 and split in ("", *given):
+        split = UNSPLIT
+    split = split or "test"
+    prepared.require_replies(None if split == UNSPLIT else split)
+    records = list(prepared.records(split, record.config.has_speakers))
+    if is_version and not is_same and split in prepared.made_splits and own is not None:
+        # An edit can move a group of duplicates from one split to another.
+        is_trained = seen_in(own, _prints_of(records))
+        if is_trained.all():
+            raise UserError(
+                f"{folder} was trained on all of the {split} split of {prepared.source.name}. "
+                f"To score training dialogues, give --split={UNSPLIT}."
+            )
+        log.info("This is a version of the training corpus, so only its held-out %s dialogues are scored.", split)
+        records = list(itertools.compress(records, ~is_trained))
+    return split, records
+
+
+def _is_version_of_corpus(folder: RunFolder, prepared: Prepared, trained_on: Prints | None) -> bool:
+    """Whether it is the training corpus reordered, grown or cut: most of the one is in the other."""
+    ours = Prints.load(prepared.training_prints)
+    if trained_on is not None:
+        offered, trained = np.unique(ours.whole), np.unique(trained_on.whole)
+        return 2 * len(np.intersect1d(offered, trained, assume_unique=True)) > min(len(offered), len(trained))
+    sketch = folder.manifest.training_sketch if isinstance(folder, Export) else []
+    equal = sum(one == other for one, other in zip(sketch, sketch_of(ours), strict=False))
+    return equal > _LIKE_SKETCHES * len(sketch)
+
+
+def _prints_of(records: list[Record]) -> Prints:
+    return Prints.of([each.turns for each in records])
 
 
 def records_to_answer(source: str, split: str, reading: Reading) -> Iterator[Record]:

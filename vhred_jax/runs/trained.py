@@ -5,6 +5,8 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+from flax.traverse_util import unflatten_dict
+
 from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import Tokenizer
@@ -14,7 +16,8 @@ from vhred_jax.errors import UserError
 from vhred_jax.inference.history import History
 from vhred_jax.inference.network import Network
 from vhred_jax.model.dialogue import DialogueModel, Params, Situation, model_for, shapes_by_name
-from vhred_jax.runs.checkpoints import PARAMS, Checkpoints, digest
+from vhred_jax.runs.checkpoints import PARAMS, Checkpoint, Checkpoints, DamagedCheckpointError, digest
+from vhred_jax.runs.export import Export, open_run
 from vhred_jax.runs.folder import RunFolder
 
 
@@ -47,17 +50,29 @@ class TrainedModel:
 
 
 def load_trained(workdir: str | Path, checkpoint: str = "best") -> TrainedModel:
-    """The run's `best` or `latest` weights. Before any validation, the best are the latest."""
-    folder = RunFolder(workdir)
-    record, checkpoints = folder.read_record(), Checkpoints(folder.checkpoints)
+    """The run's `best` or `latest` weights. Before any validation, the best are the latest. An export has one set."""
+    folder = open_run(workdir)
+    record = folder.read_record()
     tokenizer = folder.read_tokenizer(record)
-    loaded = checkpoints.load_newest_sound([PARAMS])
-    best_step = loaded.progress["stopping"]["best_step"]
-    if checkpoint == "best" and best_step not in (None, loaded.step):
-        loaded = checkpoints.load(best_step, [PARAMS])
+    if isinstance(folder, Export):
+        step, params = folder.manifest.step, unflatten_dict(folder.read_weights(), sep="/")
+    else:
+        loaded = _load_checkpoint(Checkpoints(folder.checkpoints), checkpoint)
+        step, params = loaded.step, loaded.arrays[PARAMS]
     model = model_for(record.config, tokenizer.size)
-    check_fit(model, loaded.arrays[PARAMS], folder)
-    return TrainedModel(model, loaded.arrays[PARAMS], tokenizer, loaded.step, folder.read_cast(record))
+    check_fit(model, params, folder)
+    return TrainedModel(model, params, tokenizer, step, folder.read_cast(record))
+
+
+def _load_checkpoint(checkpoints: Checkpoints, which: str) -> Checkpoint:
+    latest = checkpoints.load_newest_sound([PARAMS])
+    best_step = latest.progress["stopping"]["best_step"]
+    if which == "latest" or best_step in (None, latest.step):
+        return latest
+    try:
+        return checkpoints.load(best_step, [PARAMS])
+    except DamagedCheckpointError as damage:
+        raise UserError(f"{damage} It held the best weights. --checkpoint=latest gives step {latest.step}.") from None
 
 
 def check_fit(model: DialogueModel, params: Params, folder: RunFolder) -> None:

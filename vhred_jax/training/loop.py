@@ -39,7 +39,9 @@ class Loop:
             self._review()
         recent = collections.deque([(progress.tokens, progress.train_seconds)], _STEPS_IN_SHOWN_SPEED)
         with progress_bar("training", 1.0, "run", self.stepper.share_done, _BAR_LAYOUT) as bar:
-            while not progress.stop_reason and progress.step != pause_at:
+            while not progress.is_finished(self.stepper.plan.earlier_lengths) and progress.step != pause_at:
+                if progress.stop_reason:  # it has a new length, and gets its patience back
+                    progress.stop_reason, progress.stopping.strikes = "", 0
                 result = self.stepper.advance(self.received_signal())
                 loss = float(result.totals.loss) / max(int(result.totals.tokens), 1)
                 self.recorder.write_trace(loss, float(result.gradient_norm))
@@ -86,10 +88,10 @@ class Loop:
             config.has_latent and bool(config.kl_cycles or config.autoencoder_fraction) and not is_annealed
         )
         progress.stopping.record(progress.step, sums.bound_nats_per_token, config.patience_margin, is_poor_by_design)
-        figures = self.validator.report(sums, progress)
+        metrics = self.validator.report(sums, progress)
         if config.has_latent and (is_annealed or stepper.share_done == 1):
             self.validator.check_latent(stepper.params, sums)
-        return figures
+        return metrics
 
     def _metrics(self) -> dict[str, Any]:
         progress, window = self.progress, self.progress.window

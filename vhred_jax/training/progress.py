@@ -1,9 +1,11 @@
 """The loop's own state. It is stored with every checkpoint, so a resumed run goes on as if never stopped."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from vhred_jax.batching.planner import Cursor
+from vhred_jax.runs.record import EarlierLength
 from vhred_jax.training.stopping import EarlyStopping
 
 
@@ -34,6 +36,10 @@ class Progress:
     cursor: Cursor = dataclasses.field(default_factory=Cursor)
     window: Window = dataclasses.field(default_factory=Window)
     stopping: EarlyStopping = dataclasses.field(default_factory=EarlyStopping)
+
+    def is_finished(self, earlier_lengths: Sequence[EarlierLength]) -> bool:
+        """A run that has stopped goes on if it was given a new length since."""
+        return bool(self.stop_reason) and all(each.until_step < self.step for each in earlier_lengths)
 
     def to_json(self) -> dict[str, Any]:
         stored = dataclasses.asdict(self)

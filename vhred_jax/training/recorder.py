@@ -15,7 +15,7 @@ class Recorder:
     """Saves in the background, one checkpoint at a time."""
 
     def __init__(self, folder: RunFolder, progress: Progress) -> None:
-        self._progress, self._checkpoints = progress, Checkpoints(folder.checkpoints)
+        self._progress, self._folder = progress, folder
         self._logs = Logs(folder, progress.step, progress.reviewed_step) if hosts.is_primary() else None
         self._saver = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
@@ -42,9 +42,10 @@ class Recorder:
         heap.release_freed_memory()
         checkpoint = Checkpoint(progress.step, stepper.arrays(), progress.to_json())
         keep = self._needed_steps() | self._fallback
+        checkpoints = Checkpoints(self._folder.checkpoints, self._folder.inner_file_mode)
         if progress.step == self._saved[0]:
-            keep |= set(self._checkpoints.steps())
-        self._saving = self._saver.submit(self._checkpoints.save, checkpoint, keep)
+            keep |= set(checkpoints.steps())
+        self._saving = self._saver.submit(checkpoints.save, checkpoint, keep)
         self._saved, self._fallback = (progress.step, progress.reviewed_step), self._needed_steps()
 
     def wait(self) -> None:

@@ -7,21 +7,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vhred_jax.corpus.prepared import prepare
+from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.errors import UserError
 from vhred_jax.runs.checkpoints import digest
-from vhred_jax.runs.folder import TOKENIZER, RunFolder, RunRecord
+from vhred_jax.runs.export import open_run
+from vhred_jax.runs.folder import TOKENIZER, RunFolder
 from vhred_jax.runs.logs import read_metrics, read_trace
+from vhred_jax.runs.record import RunRecord
 from vhred_jax.runs.trained import load_trained
 from vhred_jax.training.train import train
 
-# A line's other figures depend on the clock or the devices.
+# A line's other metrics depend on the clock or the devices.
 _REPEATABLE = ("loss", "gradient_norm", "tokens", "validation_nats_per_token_bound")
 
 
 class Difference(NamedTuple):
     step: int
-    figure: str
+    metric: str
     stored: Any
     rerun: Any
 
@@ -32,19 +34,17 @@ class Reproduction(NamedTuple):
     changes: list[str]  # in data, versions or hardware since the run began
 
 
-def reproduce(workdir: str | Path, steps: int = 0, data: str = "", tolerance: float = 0.0) -> Reproduction:
+def reproduce(workdir: str | Path, data: Prepared, steps: int = 0, tolerance: float = 0.0) -> Reproduction:
     """Rerun the first `steps` steps, or all that were recorded, in a temporary folder. `workdir` is only read."""
-    folder = RunFolder(workdir)
+    folder = open_run(workdir)
     record, trace = folder.read_record(), read_trace(folder)
     if not trace:
         raise UserError(f"{folder} has recorded no steps to compare with.")
     steps = min(steps or trace[-1]["step"], trace[-1]["step"])
-    config = dataclasses.replace(record.config, data=data or record.config.data, checkpoint_every=steps)
-    prepared = prepare(config.data, config)
-    prepared.require_replies("train")
+    config = dataclasses.replace(record.config, checkpoint_every=steps)
     with tempfile.TemporaryDirectory() as scratch:
         rerun = RunFolder(scratch)
-        reached = train(config, prepared, scratch, pause_at=steps).step
+        reached = train(config, data, scratch, pause_at=steps, earlier_lengths=record.earlier_lengths).step
         differences = [
             *_differences(trace, read_trace(rerun), tolerance),
             *_metric_differences(read_metrics(folder), read_metrics(rerun), tolerance),

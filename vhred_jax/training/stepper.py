@@ -1,6 +1,7 @@
 """Feeding the compiled step: from a position in the data to one more update."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +15,8 @@ from vhred_jax.devices.parallel import local_shards, replicated
 from vhred_jax.devices.runtime import device_memory
 from vhred_jax.errors import UserError
 from vhred_jax.model.dialogue import DialogueModel, Params
-from vhred_jax.objective import schedules
 from vhred_jax.runs.checkpoints import PARAMS, TRAINING
+from vhred_jax.runs.record import EarlierLength
 from vhred_jax.training.progress import Progress
 from vhred_jax.training.step import DeviceInput, StepInput, StepResult, compile_step, initial_state, stack_shards
 from vhred_jax.training.stopping import Plan
@@ -32,11 +33,18 @@ class _Prepared(NamedTuple):
 class Stepper:
     """Owns the state on the devices, and advances `progress` with it."""
 
-    def __init__(self, model: DialogueModel, corpus: TokenCorpus, arrays: dict[str, Any], progress: Progress) -> None:
+    def __init__(
+        self,
+        model: DialogueModel,
+        corpus: TokenCorpus,
+        arrays: dict[str, Any],
+        progress: Progress,
+        earlier_lengths: Sequence[EarlierLength] = (),
+    ) -> None:
         """`arrays` are a checkpoint's, or just PARAMS for a new run."""
         self._config, self._progress = model.config, progress
         self.planner = Planner(model.view_of(corpus.shortened(self._config.max_turn_tokens)), self._config)
-        self.plan = Plan(self._config, self.planner)
+        self.plan = Plan(self._config, self.planner, earlier_lengths)
         self._builder = BatchBuilder(self.planner, self._config, jax.device_count(), local_shards())
         state = initial_state(model, arrays[PARAMS], self.planner.capacity.pieces)
         if TRAINING in arrays:
@@ -61,7 +69,7 @@ class Stepper:
         return self.plan.share_done(self._progress.step, self._progress.decoded_tokens)
 
     def kl_weight(self, steps_done: int) -> float:
-        return schedules.kl_weight(self._config, steps_done, self.plan.estimated_steps)
+        return self.plan.kl_weight(steps_done)
 
     def arrays(self) -> dict[str, Any]:
         """A copy for a checkpoint: the next step reuses the state's own memory."""
@@ -106,12 +114,11 @@ class Stepper:
 
     def _inputs(self, stop_signal: int) -> tuple[StepInput, DeviceInput]:
         config, progress, batch = self._config, self._progress, self._next.batch
-        share_after = self.plan.share_done(progress.step + 1, progress.decoded_tokens + batch.decoded_tokens)
         given = StepInput(
             batch.turns,
             np.uint32(config.seed),
             np.int32(progress.step),
-            np.float32(schedules.learning_rate(config, self.share_done, share_after)),
+            np.float32(self.plan.learning_rate(progress.step, progress.decoded_tokens, batch.decoded_tokens)),
             np.float32(self.kl_weight(progress.step)),
         )
         return given, DeviceInput(self._next.grids, np.full(len(batch.shards), stop_signal, np.int32))

@@ -1,14 +1,17 @@
 """Starting a new run from another's weights and tokeniser."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from vhred_jax.config import Config
+from vhred_jax.corpus.duplicates import Prints
 from vhred_jax.corpus.speakers import Cast
 from vhred_jax.errors import UserError
 from vhred_jax.model.dialogue import Params
+from vhred_jax.runs.export import open_run
 from vhred_jax.runs.trained import TrainedModel, load_trained
 
 log = logging.getLogger(__name__)
@@ -17,32 +20,51 @@ _SHARED_ACROSS_MODELS = ("embedding", "encoder", "context")  # the paper's warm 
 _SPEAKERS = "speaker_table"
 
 
-def open_donor(config: Config) -> TrainedModel:
-    donor = load_trained(config.init_from)
-    if (theirs := donor.model.config.tokenizer) != config.tokenizer:
-        raise UserError(f"--init_from={config.init_from} brings a {theirs} tokeniser: add --tokenizer={theirs}.")
-    return donor
+class Donor(NamedTuple):
+    """The run of `--init_from`."""
+
+    config: Config
+    trained: TrainedModel
+    seen_prints: Prints | None  # of all that its weights were trained on, if that is known
+    file_mode: int
 
 
-def warm_start(fresh: Params, config: Config, cast: Cast, donor: TrainedModel) -> Params:
+def open_donor(config: Config) -> Donor:
+    folder = open_run(config.init_from)
+    record = folder.read_record()
+    if (theirs := record.config.tokenizer) != config.tokenizer:
+        raise UserError(f"--init_from={config.init_from} brings a {theirs} tokeniser: give --tokenizer={theirs}.")
+    return Donor(record.config, load_trained(config.init_from), folder.read_seen_prints(record), folder.file_mode)
+
+
+def warm_start(fresh: Params, config: Config, cast: Cast, donor: Donor) -> Params:
     """`fresh`, with every part that the donor has in the same shape replaced by the donor's."""
-    same_model = config.model == donor.model.config.model
-    ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(donor.params, sep="/")
+    same_model = config.model == donor.config.model
+    ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(donor.trained.params, sep="/")
     shared = set(_SHARED_ACROSS_MODELS)
     if _SPEAKERS in ours and _SPEAKERS in theirs and ours[_SPEAKERS].shape[1] == theirs[_SPEAKERS].shape[1]:
-        theirs[_SPEAKERS] = _by_name(ours[_SPEAKERS], cast, theirs[_SPEAKERS], donor.cast)
+        theirs[_SPEAKERS] = _by_name(ours[_SPEAKERS], cast, theirs[_SPEAKERS], donor.trained.cast)
         shared.add(_SPEAKERS)
-    if config.has_conversation_latent or donor.model.config.has_conversation_latent:
+    if config.has_conversation_latent or donor.config.has_conversation_latent:
         shared.remove("context")  # VHCR's also reads g
     loaded = [name for name in ours if name in theirs and (same_model or _part(name) in shared)]
     for name in loaded:
         if ours[name].shape != theirs[name].shape:
             raise UserError(
                 f"--init_from={config.init_from} has {name} in shape {theirs[name].shape}, and this run needs "
-                f"{ours[name].shape}. Give the preset and sizes that it was trained with."
+                f"{ours[name].shape}. Drop the flags that change its sizes."
             )
-    log.info("Loaded from step %d of %s, with its tokeniser: %s.", donor.step, config.init_from, _listed(loaded, ours))
+    log.info(
+        "Loaded from step %d of %s, with its tokeniser: %s.",
+        donor.trained.step,
+        config.init_from,
+        _listed(loaded, ours),
+    )
     log.info("Fresh: %s.", _listed([name for name in ours if name not in loaded], ours))
+    if left_out := [name for name in theirs if name not in loaded]:
+        # Between two models that is the point, but within one it undoes training.
+        level = logging.WARNING if same_model else logging.INFO
+        log.log(level, "Left out of %s: %s.", config.init_from, _listed(left_out, theirs))
     return unflatten_dict(ours | {name: theirs[name] for name in loaded}, sep="/")
 
 

@@ -3,17 +3,19 @@
 import dataclasses
 
 import vhred_jax
-from vhred_jax.api.process import start_jax
+from vhred_jax.api import training
 from vhred_jax.cli.flags import Given
 from vhred_jax.cli.options import (
     Command,
     StoredRunOptions,
+    TrainedOptions,
     data_setting,
+    output_setting,
     run_setting,
 )
 from vhred_jax.config import Cluster, Config
 from vhred_jax.errors import UserError
-from vhred_jax.presets import PRESETS, make_config
+from vhred_jax.presets import PRESETS
 from vhred_jax.settings import Settings
 
 
@@ -34,12 +36,28 @@ class TrainOptions(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
-class ResumeOptions(StoredRunOptions):
+class MovedDataOptions(StoredRunOptions):
     data: str = data_setting("", "Where the training data is now, if it has moved.")
 
 
 @dataclasses.dataclass(frozen=True)
-class ReproduceOptions(ResumeOptions):
+class ResumeOptions(MovedDataOptions):
+    steps: int = run_setting(0, "A new length for the whole run, even a finished one, in updates.", at_least=0)
+    epochs: float = run_setting(0.0, "The same in passes over the data.", at_least=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportOptions(TrainedOptions):
+    out: str = output_setting("", "The zip to write. Required.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.out:
+            raise UserError("--out is required: name a file that ends in .zip.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReproduceOptions(MovedDataOptions):
     steps: int = run_setting(0, "Rerun only this many steps; 0 for all.", at_least=0)
     tolerance: float = run_setting(0.0, "The relative difference that still counts as a match.", at_least=0)
 
@@ -47,29 +65,22 @@ class ReproduceOptions(ResumeOptions):
 def train(given: Given) -> int:
     """Train a model, or resume the same run."""
     chosen = given.make(TrainOptions)
-    config = make_config(chosen.preset, **given.of(Config))
-    # Only typed flags: one flagfile may serve several models.
-    for name in Config.declarations():
-        if name in given.typed and (choice := config.why_unused(name)):
-            raise UserError(f"--{name} has no meaning with {choice}: drop it, or change that.")
-    vhred_jax.train(chosen.workdir, chosen.preset, given.make(Cluster), **given.of(Config))
+    # Only typed flags must apply: one flagfile may serve several models.
+    training.train_with_settings(chosen.workdir, chosen.preset, given.make(Cluster), given.of(Config), given.typed)
     return 0
 
 
 def resume(given: Given) -> int:
-    """Resume a run with its stored settings."""
+    """Resume a run with its stored settings, or train it for longer."""
     chosen = given.make(ResumeOptions)
-    vhred_jax.resume(chosen.workdir, chosen.data, given.make(Cluster))
+    vhred_jax.resume(chosen.workdir, chosen.data, given.make(Cluster), steps=chosen.steps, epochs=chosen.epochs)
     return 0
 
 
 def reproduce(given: Given) -> int:
     """Rerun a stored run, and report a match or the first step that differs."""
     chosen = given.make(ReproduceOptions)
-    start_jax(vhred_jax.load(chosen.workdir).config.deterministic)
-    from vhred_jax.training.reproduce import reproduce
-
-    steps, difference, changes = reproduce(chosen.workdir, chosen.steps, chosen.data, chosen.tolerance)
+    steps, difference, changes = training.reproduce(chosen.workdir, chosen.steps, chosen.data, chosen.tolerance)
     if difference:
         print("Step {} is the first that differs: {} was {} and is now {}.".format(*difference))
     else:
@@ -78,8 +89,19 @@ def reproduce(given: Given) -> int:
     return 1 if difference else 0
 
 
+def export(given: Given) -> int:
+    """Write a run's weights, settings and tokeniser as one zip to share, without its dialogues."""
+    from vhred_jax.runs.export import Export, describe_export
+
+    chosen = given.make(ExportOptions)
+    vhred_jax.load(chosen.workdir, chosen.checkpoint).export(chosen.out)
+    print(describe_export(Export(chosen.out)))
+    return 0
+
+
 COMMANDS = {
     "train": Command(train, (TrainOptions, Config, Cluster)),
     "resume": Command(resume, (ResumeOptions, Cluster)),
     "reproduce": Command(reproduce, (ReproduceOptions,)),
+    "export": Command(export, (ExportOptions,)),
 }
