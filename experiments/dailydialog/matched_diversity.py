@@ -22,6 +22,7 @@ from vhred_jax.reporting.table import Table
 from vhred_jax.runs.selection import records_to_answer
 
 SAMPLES, TUNING_CONTEXTS, DIVERSITY = 10, 400, "distinct_2_across_samples"
+METRICS = (DIVERSITY, "multi_bleu_precision", "multi_bleu_recall", "multi_bleu_f1", "bleu", "repetition_rate")
 
 
 def with_references(race: Path, multireference: Path) -> list[Record]:
@@ -72,7 +73,7 @@ def main() -> None:
         f"HRED at temperature {temperature}": measured(hred, Decoding(samples=SAMPLES, temperature=temperature), test),
         "VHRED, greedy": measured(vhred, greedy, test),
     }
-    print(markdown(Table(list(columns), list(columns.values()))))
+    print(markdown(Table(list(columns), list(columns.values())), METRICS))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import vhred_jax.source_code  # noqa: F401 - it notes when the package was imported
 from vhred_jax.api.run import PathLike, Run, load
 from vhred_jax.config import Decoding, Reading, Scoring
 from vhred_jax.errors import UserError
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from vhred_jax.evaluation.score import Texts
     from vhred_jax.reporting.table import Table
     from vhred_jax.runs.selection import Selection
+
+Runs = Run | PathLike | Sequence[Run | PathLike]
 
 
 def score_replies(
@@ -53,41 +56,94 @@ def score_files(
 
 
 def compare(
-    runs: Sequence[Run | PathLike],
+    runs: Runs,
     selections: Sequence[Selection] | None = None,
     scoring: Scoring = Scoring(),
     decoding: Decoding = Decoding(),
 ) -> Table:
-    """The runs' figures side by side, each with its paired test against the first run's."""
+    """The metrics of these runs, and of the runs in these folders, side by side.
+
+    Runs that differ only by their seed count as one model, and each model is tested against the first.
+    """
     from vhred_jax.reporting.evaluations import tabulate
 
     return tabulate(*_with_selections(runs, selections), scoring, decoding)
 
 
 def report(
-    runs: Sequence[Run | PathLike],
+    runs: Runs,
     out: PathLike | Sequence[PathLike],
     selections: Sequence[Selection] | None = None,
     scoring: Scoring = Scoring(),
     decoding: Decoding = Decoding(),
+    metrics: str | Sequence[str] = (),
+    data_name: str = "",
 ) -> None:
-    """Write a page (.html) or its table (.md, .tex, .csv) to each path of `out`."""
-    from vhred_jax.reporting.files import check_targets, write_report
+    """Write a page (.html) or its table (.md, .tex, .csv) to each path of `out`.
 
-    paths = check_targets([out] if isinstance(out, str | Path) else out)
+    `metrics` are the table's columns. `data_name` is what the page calls `selections` that are not of the runs' data.
+    """
+    from vhred_jax.corpus.permissions import PRIVATE, PUBLIC
+    from vhred_jax.evaluation.catalog import checked_names
+    from vhred_jax.reporting.exports import EXPORTS
+    from vhred_jax.reporting.files import check_targets, mode_allowed_by_runs, write_report_file
+
+    paths, columns = check_targets([out] if isinstance(out, str | Path) else out), checked_names(metrics)
     opened, selections = _with_selections(runs, selections)
-    named = (each for each in selections if each.has_speakers and _same_turns(each, selections[0]))
-    write_report(paths, compare(opened, selections, scoring, decoding), opened, next(named, selections[0]), decoding)
+    table = compare(opened, selections, scoring, decoding)
+    for path in paths:
+        if export := EXPORTS.get(path.suffix.lower()):
+            write_report_file(path, export(table, columns), PUBLIC)
+        else:
+            from vhred_jax.reporting.page import page  # only here, as the plotting library is slow to import
+
+            quoted = _with_speakers(selections)
+            is_own = _is_own_data(opened[quoted], selections[quoted])
+            other_data = "" if is_own else data_name or "other data"
+            text = page(table, columns, opened, selections[quoted], other_data, decoding)
+            # The page quotes dialogues, and nothing here says who may read those that are not the run's own.
+            write_report_file(path, text, mode_allowed_by_runs(opened) if is_own else PRIVATE)
 
 
-def _with_selections(
-    runs: Sequence[Run | PathLike], selections: Sequence[Selection] | None
-) -> tuple[list[Run], Sequence[Selection]]:
-    if isinstance(runs, str) or not runs:
-        raise UserError("Give a list of one or more runs.")
-    opened = [each if isinstance(each, Run) else load(each) for each in runs]
+def open_runs(given: Runs, checkpoint: str = "best") -> list[Run]:
+    """A folder that is no run stands for the runs below it that were not named before."""
+    from vhred_jax.runs.listing import find_runs
+
+    runs: list[Run] = []
+    for each in [given] if isinstance(given, str | Path | Run) else given:
+        if isinstance(each, Run):
+            runs.append(each)
+            continue
+        path = Path(each).expanduser()
+        below = find_runs(path)
+        if not below or below == [path]:
+            runs.append(load(each, checkpoint))
+        else:
+            named = {run.folder.path.resolve() for run in runs}
+            runs += [load(found, checkpoint) for found in below if found.resolve() not in named]
+    if not runs:
+        raise UserError("Give one or more runs, or a folder of runs.")
+    return runs
+
+
+def _with_selections(runs: Runs, selections: Sequence[Selection] | None) -> tuple[list[Run], Sequence[Selection]]:
+    opened = open_runs(runs)
+    if selections and len(selections) != len(opened):
+        raise UserError(f"Give a selection for each run: there are {len(selections)} for {len(opened)} runs.")
     return opened, selections or [run.select() for run in opened]
 
 
-def _same_turns(one: Selection, other: Selection) -> bool:
-    return [each.turns for each in one.records] == [each.turns for each in other.records]
+def _with_speakers(selections: Sequence[Selection]) -> int:
+    """The place of a selection of the first one's dialogues that also names their speakers, or else of the first."""
+    turns = [each.turns for each in selections[0].records]
+    for place, selection in enumerate(selections):
+        if selection.has_speakers and [each.turns for each in selection.records] == turns:
+            return place
+    return 0
+
+
+def _is_own_data(run: Run, selection: Selection) -> bool:
+    try:
+        return run.select(split=selection.split).records == selection.records
+    except UserError:
+        return False

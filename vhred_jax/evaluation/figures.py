@@ -1,6 +1,7 @@
-"""Figures with bootstrap intervals over dialogues, fingerprints, and the paired test."""
+"""Estimates of metrics, with bootstrap intervals over dialogues, fingerprints, and the paired test."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import math
@@ -14,7 +15,7 @@ _WEIGHTS_AT_ONCE = 2**22
 
 
 class Statistic(NamedTuple):
-    """A figure as a function of totals over dialogues, which is what makes resampling cheap."""
+    """A metric as a function of totals over dialogues, which is what makes resampling cheap."""
 
     by_dialogue: np.ndarray  # [dialogues, columns]
     of_totals: Callable[..., np.ndarray]  # takes an array [resamples] for each column
@@ -54,10 +55,10 @@ class Tally:
         return self.of(of_counts, *(values == level for level in levels))
 
 
-class Figure(NamedTuple):
+class Estimate(NamedTuple):
     value: float  # NaN where there is nothing to measure
-    resampled: np.ndarray  # [RESAMPLES] the same draws of dialogues for every figure on as many dialogues
-    fingerprint: str  # figures compare only where these are equal
+    resampled: np.ndarray  # [RESAMPLES] the same draws of dialogues for every metric on as many dialogues
+    fingerprint: str  # estimates compare only where these are equal
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -75,7 +76,7 @@ class Difference(NamedTuple):
     p_value: float | None
 
 
-def estimate(statistics: Mapping[str, Statistic]) -> dict[str, Figure]:
+def estimate(statistics: Mapping[str, Statistic]) -> dict[str, Estimate]:
     """All must be over the same dialogues."""
     table = np.concatenate([each.by_dialogue for each in statistics.values()], axis=1)
     count, generator = len(table), np.random.default_rng(0)
@@ -88,16 +89,16 @@ def estimate(statistics: Mapping[str, Statistic]) -> dict[str, Figure]:
         totals = np.split(np.concatenate(rows).T, np.cumsum(widths)[:-1])
         values = [each.of_totals(*columns) for each, columns in zip(statistics.values(), totals, strict=True)]
     return {
-        name: Figure(each[0].item(), each[1:], fingerprint([name, statistic.depends_on])[:12])
+        name: Estimate(each[0].item(), each[1:], fingerprint([name, statistic.depends_on])[:12])
         for (name, statistic), each in zip(statistics.items(), values, strict=True)
     }
 
 
-def paired_difference(figure: Figure, baseline: Figure) -> Difference | None:
-    """`figure` less `baseline`, with the two-sided p-value of the paired bootstrap. None if they do not compare."""
-    if figure.fingerprint != baseline.fingerprint or not math.isfinite(value := figure.value - baseline.value):
+def paired_difference(ours: Estimate, baseline: Estimate) -> Difference | None:
+    """`ours` less `baseline`, with the two-sided p-value of the paired bootstrap. None if they do not compare."""
+    if ours.fingerprint != baseline.fingerprint or not math.isfinite(value := ours.value - baseline.value):
         return None
-    difference = Figure(value, figure.resampled - baseline.resampled, figure.fingerprint)
+    difference = Estimate(value, ours.resampled - baseline.resampled, ours.fingerprint)
     usable = difference.resampled[np.isfinite(difference.resampled)]
     # Shifted to zero, the resampled differences show what chance alone would give.
     p_value = (1 + np.count_nonzero(np.abs(usable - value) >= abs(value))) / (1 + len(usable))
@@ -113,25 +114,30 @@ class Evaluation:
     """What was measured (`facts`), and the results. `evaluation["perplexity"]` gives a value of either."""
 
     facts: dict[str, Any]
-    figures: dict[str, Figure]
+    metrics: dict[str, Estimate]
 
     def __getitem__(self, name: str) -> Any:
         if name in self.facts:
             return self.facts[name]
-        return None if math.isnan(value := self.figures[name].value) else value
+        return None if math.isnan(value := self.metrics[name].value) else value
 
     @property
-    def measured(self) -> dict[str, Figure]:
-        return {name: figure for name, figure in self.figures.items() if not math.isnan(figure.value)}
+    def figures(self) -> dict[str, Estimate]:
+        """Another name for `metrics`."""
+        return self.metrics
+
+    @functools.cached_property
+    def measured(self) -> dict[str, Estimate]:
+        return {name: each for name, each in self.metrics.items() if not math.isnan(each.value)}
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {name: self[name] for name in (*self.facts, *self.figures)} | {
-            "intervals": {name: figure.interval for name, figure in self.measured.items()},
-            "fingerprints": {name: figure.fingerprint for name, figure in self.measured.items()},
+        return {name: self[name] for name in (*self.facts, *self.metrics)} | {
+            "intervals": {name: each.interval for name, each in self.measured.items()},
+            "fingerprints": {name: each.fingerprint for name, each in self.measured.items()},
         }
 
     def differences_from(self, baseline: "Evaluation") -> dict[str, Difference | None]:
-        """For each figure that both have. None where the two do not compare."""
+        """For each metric that both have. None where the two do not compare."""
         shared = (name for name in self.measured if name in baseline.measured)
-        return {name: paired_difference(self.figures[name], baseline.figures[name]) for name in shared}
+        return {name: paired_difference(self.metrics[name], baseline.metrics[name]) for name in shared}

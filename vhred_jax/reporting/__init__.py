@@ -1,1 +1,1 @@
-"""Several runs side by side: the table of figures, its exports and the HTML page."""
+"""Several runs side by side: the table of metrics, its exports and the HTML page."""

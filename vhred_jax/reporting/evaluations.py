@@ -1,52 +1,71 @@
 """Evaluating several runs for one table. Results are cached, as a report is made again whenever a run is added."""
 
+import importlib.metadata
 import json
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vhred_jax import __version__
 from vhred_jax.config import Decoding, Scoring
 from vhred_jax.corpus.cache import cached
-from vhred_jax.evaluation.figures import Evaluation, Figure, fingerprint
+from vhred_jax.corpus.permissions import PRIVATE
+from vhred_jax.corpus.vectors import load_vectors
+from vhred_jax.evaluation.figures import Estimate, Evaluation, fingerprint
+from vhred_jax.reporting.opened_run import OpenedRun
+from vhred_jax.reporting.seeds import group_by_seed, run_names
 from vhred_jax.reporting.table import Table
 from vhred_jax.runs.selection import Selection
-
-if TYPE_CHECKING:
-    from vhred_jax.api.run import Run
+from vhred_jax.source_code import source_sha256
 
 log = logging.getLogger(__name__)
 
 _STORED = "evaluation.json"
+_LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "sacrebleu", "sentencepiece")
 
 
-def tabulate(runs: Sequence["Run"], selections: Sequence[Selection], scoring: Scoring, decoding: Decoding) -> Table:
-    evaluations = [_evaluated(*each, scoring, decoding) for each in zip(runs, selections, strict=True)]
-    return Table(_short_names([run.folder.path.absolute() for run in runs]), evaluations)
-
-
-def _short_names(paths: list[Path]) -> list[str]:
-    shared = os.path.commonpath([path.parent for path in paths])
-    # A name that is not valid text could not be written to a file.
-    return [os.fsencode(path.relative_to(shared)).decode(errors="replace") for path in paths]
-
-
-def _evaluated(run: "Run", selection: Selection, scoring: Scoring, decoding: Decoding) -> Evaluation:
-    def build(folder: Path) -> None:
-        log.info("Evaluating %s.", run.folder)
-        found = run.evaluate(selection, scoring, decoding)
-        figures = {name: each._replace(resampled=each.resampled.tolist()) for name, each in found.figures.items()}
-        (folder / _STORED).write_text(json.dumps([found.facts, figures]))
-
-    trained, vectors = run.writer.trained, Path(scoring.vectors).expanduser()
-    key = [
-        [__version__, trained.step, trained.parameters_sha256, vars(run.config), run.record.files_sha256],
-        [selection.split, fingerprint(selection.records), vars(scoring), vars(decoding)],
-        [str(vectors.absolute()), vectors.stat().st_mtime_ns] if vectors.is_file() else None,
+def tabulate(runs: Sequence[OpenedRun], selections: Sequence[Selection], scoring: Scoring, decoding: Decoding) -> Table:
+    vectors = load_vectors(scoring.vectors).sha256 if scoring.vectors and scoring.reply_metrics else None
+    evaluations = [
+        _evaluated(run, selection, scoring, decoding, vectors) for run, selection in zip(runs, selections, strict=True)
     ]
-    facts, figures = json.loads((cached("evaluation", key, build) / _STORED).read_text())
-    return Evaluation(facts, {name: Figure(each[0], np.array(each[1]), each[2]) for name, each in figures.items()})
+    return Table(run_names(runs), evaluations, group_by_seed(runs, evaluations))
+
+
+def _code_of(run: OpenedRun) -> list[str] | None:
+    """Hashes and versions of all the code that evaluates this run. None where that is not known, so nothing is cached.
+
+    Code that a run brings from outside the package belongs in this list too.
+    """
+    if (source := source_sha256()) is None:
+        return None
+    return [source, *map(importlib.metadata.version, _LIBRARIES)]
+
+
+def _evaluated(
+    run: OpenedRun, selection: Selection, scoring: Scoring, decoding: Decoding, vectors_sha256: str | None
+) -> Evaluation:
+    def evaluate() -> Evaluation:
+        log.info("Evaluating %s.", run.folder)
+        return run.evaluate(selection, scoring, decoding)
+
+    def store(folder: Path) -> None:
+        found = evaluate()
+        metrics = {name: each._replace(resampled=each.resampled.tolist()) for name, each in found.metrics.items()}
+        (folder / _STORED).touch(PRIVATE)
+        (folder / _STORED).write_text(json.dumps([found.facts, metrics]))
+
+    trained = run.writer.trained
+    if (code := _code_of(run)) is None:
+        return evaluate()
+    key = {
+        "code": code,
+        "run": [trained.step, trained.parameters_sha256, vars(run.config), run.record.files_sha256],
+        "dialogues": [selection.split, fingerprint(selection.records), selection.seen.tolist()],
+        "settings": [vars(scoring), vars(decoding), vectors_sha256],
+    }
+    facts, metrics = json.loads((cached("evaluation", key, store) / _STORED).read_text())
+    return Evaluation(
+        facts, {name: Estimate(value, np.array(resampled), mark) for name, (value, resampled, mark) in metrics.items()}
+    )

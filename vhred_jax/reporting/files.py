@@ -1,47 +1,59 @@
-"""Writing a report's files."""
+"""Writing a report's files. One replaces an earlier report that nobody has edited, and nothing else."""
 
 import logging
+import os
+import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from vhred_jax.config import Decoding
+from vhred_jax.corpus.permissions import PUBLIC, mode_allowed_by
 from vhred_jax.errors import UserError
-from vhred_jax.reporting.exports import CSV_HEADER, EXPORTS, MARK
-from vhred_jax.reporting.table import Table
-from vhred_jax.runs.folder import write_atomically
-from vhred_jax.runs.selection import Selection
-
-if TYPE_CHECKING:
-    from vhred_jax.api.run import Run
+from vhred_jax.reporting.checksum import is_unchanged_report, signed
+from vhred_jax.reporting.exports import EXPORTS
+from vhred_jax.reporting.opened_run import OpenedRun
 
 log = logging.getLogger(__name__)
 
 
 def check_targets(names: Sequence[str | Path]) -> list[Path]:
-    """An earlier report may be replaced, and no other file."""
     paths = [Path(name).expanduser() for name in names]
     for path in paths:
         if path.suffix.lower() not in (".html", *EXPORTS):
             raise UserError(f"--out={path} must end in .html, {', '.join(EXPORTS)}.")
-        if path.exists():
-            with path.open(encoding="utf-8", errors="replace") as file:
-                start = file.read(len(CSV_HEADER))
-            if start and MARK not in start and start != CSV_HEADER:
-                raise UserError(f"--out={path} already exists, and is not a report. Choose another path, or delete it.")
+        _check_replaceable(path)
     return paths
 
 
-def write_report(
-    paths: list[Path], table: Table, runs: Sequence["Run"], selection: Selection, decoding: Decoding
-) -> None:
-    for path in paths:
-        if export := EXPORTS.get(path.suffix.lower()):
-            text = export(table)
-        else:
-            from vhred_jax.reporting.page import page  # only here, as the plotting library is slow to import
+def mode_allowed_by_runs(runs: Sequence[OpenedRun]) -> int:
+    """The widest mode that lets nobody read a file who cannot read these runs and their dialogues."""
+    mode = PUBLIC
+    for run in runs:
+        path = run.folder.path
+        files = [path] if path.is_file() else [path / "run.json", *path.glob("held_out/*")]
+        mode &= run.folder.file_mode & mode_allowed_by(files)
+    return mode
 
-            text = page(table, runs, selection, decoding)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, [text.encode()])
-        log.info("Wrote %s.", path)
+
+def write_report_file(path: Path, text: str, mode: int) -> None:
+    """`mode` is the most that it may allow. A file that it replaces can allow less."""
+    _check_replaceable(path)  # again, as evaluating can take hours
+    target = path.resolve()  # a link, into a paper's folder say, stays one
+    if target.exists():
+        mode &= target.stat().st_mode
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".vhred-{secrets.token_hex(8)}")
+    try:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(signed(text))
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    log.info("Wrote %s.", path)
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_unchanged_report(path))):
+        raise UserError(
+            f"--out={path} already exists, and is not a report as this command left it. "
+            "Choose another path, or delete it."
+        )

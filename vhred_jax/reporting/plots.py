@@ -1,4 +1,4 @@
-"""The page's charts, as SVG. They hold no text of the user's: the page names the runs, by colour."""
+"""The page's charts, as SVG. They hold no text of the user's: the page names the models, by colour."""
 
 import io
 from collections.abc import Sequence
@@ -32,24 +32,24 @@ def colours(count: int) -> list[str]:
     return [matplotlib.colors.to_hex(each) for each in palette]
 
 
-def learning_curves(metrics: Sequence[list[dict[str, Any]]]) -> list[Chart]:
+def learning_curves(metrics: Sequence[list[dict[str, Any]]], run_colours: Sequence[str]) -> list[Chart]:
     """`metrics` holds each run's lines of metrics.jsonl."""
     charts = []
     for name, (title, unit) in _CURVES.items():
         axes = _axes("step", unit)
-        for lines, colour in zip(metrics, colours(len(metrics)), strict=True):
+        for lines, colour in zip(metrics, run_colours, strict=True):
             if points := [(line["step"], line[name]) for line in lines if line.get(name) is not None]:
                 means = [part.mean(axis=0) for part in np.array_split(points, min(len(points), _MOST_POINTS))]
-                axes.plot(*np.transpose(means), color=colour, marker="." if len(points) < 40 else "")
+                axes.plot(*np.transpose(means), color=colour, linewidth=1.1, marker="." if len(points) < 20 else "")
         charts += _chart(title, axes, from_zero="kl" in name)
     return charts
 
 
-def kl_by_dimension(kls: Sequence[list[float]]) -> list[Chart]:
+def kl_by_dimension(kls: Sequence[list[float]], run_colours: Sequence[str]) -> list[Chart]:
     axes = _axes("dimension of z, by falling KL", "nats per reply")
-    for each, colour in zip(kls, colours(len(kls)), strict=True):
+    for each, colour in zip(kls, run_colours, strict=True):
         if each:
-            axes.plot(range(1, len(each) + 1), sorted(each, reverse=True), color=colour, marker=".")
+            axes.plot(range(1, len(each) + 1), sorted(each, reverse=True), color=colour, linewidth=1.1, marker=".")
     return _chart("KL per dimension", axes, from_zero=True)
 
 

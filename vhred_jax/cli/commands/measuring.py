@@ -1,9 +1,12 @@
 """The commands that measure and compare."""
 
 import dataclasses
-from typing import Any
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import vhred_jax
+from vhred_jax.api.measuring import open_runs
 from vhred_jax.cli import printing
 from vhred_jax.cli.flags import Given
 from vhred_jax.cli.options import (
@@ -17,7 +20,16 @@ from vhred_jax.cli.options import (
 )
 from vhred_jax.config import VECTORS_HELP, Decoding, Reading, Scoring
 from vhred_jax.errors import UserError
+from vhred_jax.evaluation.catalog import checked_names
 from vhred_jax.settings import Settings
+
+if TYPE_CHECKING:
+    from vhred_jax.runs.selection import Selection
+
+
+@dataclasses.dataclass(frozen=True)
+class MetricOptions(Settings):
+    metrics: str = output_setting("", "The metrics to show, separated by commas, or `all`. By default, the main ones.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,13 +44,17 @@ class EvaluateOptions(TrainedOptions):
 
 @dataclasses.dataclass(frozen=True)
 class CompareOptions(EvaluateOptions):
-    workdir: str = run_setting("", "Run folders, parted by commas. The others are tested against the first. Required.")
+    workdir: tuple[str, ...] = run_setting(  # type: ignore[assignment]
+        (),
+        "Runs, or folders of runs. Repeat it, or separate them by commas. Runs that differ only by their seed count "
+        "as one model, and each model is tested against the first. Required.",
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class ReportOptions(CompareOptions):
     out: str = output_setting(
-        "report.html", "Files, parted by commas: the page as .html, its table as .md, .tex or .csv."
+        "report.html", "Files, separated by commas: the page as .html, its table as .md, .tex or .csv."
     )
 
 
@@ -62,16 +78,16 @@ class ScoreOptions(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.replies and self.references):
+        if not (any(self.replies) and any(self.references)):
             raise UserError("--replies and --references are required: name a file for each.")
 
 
 def evaluate(given: Given) -> int:
     """Score held-out dialogues: perplexity, what the latent does, and the quality of generated replies."""
     chosen, scoring, decoding = given.make(EvaluateOptions), given.make(Scoring), given.make(Decoding)
-    run = vhred_jax.load(chosen.workdir, chosen.checkpoint)
+    metrics, run = _metrics(given), vhred_jax.load(chosen.workdir, chosen.checkpoint)
     evaluation = run.evaluate(run.select(chosen.data, chosen.split, given.make(Reading)), scoring, decoding)
-    printing.print_evaluation(evaluation, given.make(PrintOptions).json)
+    printing.print_evaluation(evaluation, metrics, given.make(PrintOptions).json)
     return 0
 
 
@@ -79,42 +95,66 @@ def score(given: Given) -> int:
     """Measure any system's replies against references."""
     from vhred_jax.reporting.table import Table
 
-    chosen, as_json = given.make(ScoreOptions), given.make(PrintOptions).json
+    chosen, metrics, as_json = given.make(ScoreOptions), _metrics(given), given.make(PrintOptions).json
     files = [name for name in (*chosen.against, *chosen.replies) if name]
     shared = (chosen.references, chosen.vectors, chosen.data, chosen.split, given.make(Reading))
     evaluations = [vhred_jax.score_files(name, *shared) for name in files]
     if len(files) > 1:
-        printing.print_comparison(Table(files, evaluations), as_json)
+        printing.print_comparison(Table(files, evaluations), metrics, as_json)
     else:
-        printing.print_evaluation(evaluations[0], as_json)
+        printing.print_evaluation(evaluations[0], metrics, as_json)
     return 0
 
 
 def compare(given: Given) -> int:
-    """Evaluate runs side by side, with a paired test of each against the first."""
-    runs, *how = _runs_to_compare(given, given.make(CompareOptions))
-    printing.print_comparison(vhred_jax.compare(runs, *how), given.make(PrintOptions).json)
+    """Evaluate models side by side, averaged over their seeds, and test each against the first."""
+    metrics, scoring, decoding = _metrics(given), given.make(Scoring), given.make(Decoding)
+    runs, selections = _runs_and_selections(given.make(CompareOptions), given.make(Reading))
+    table = vhred_jax.compare(runs, selections, scoring, decoding)
+    printing.print_comparison(table, metrics, given.make(PrintOptions).json)
     return 0
 
 
 def report(given: Given) -> int:
     """Write one HTML page on one or several runs, or its table as Markdown, LaTeX or CSV."""
-    chosen = given.make(ReportOptions)
-    runs, *how = _runs_to_compare(given, chosen)
-    vhred_jax.report(runs, chosen.out.split(","), *how)
+    chosen, metrics = given.make(ReportOptions), _metrics(given)
+    scoring, decoding = given.make(Scoring), given.make(Decoding)
+    runs, selections = _runs_and_selections(chosen, given.make(Reading))
+    out = re.findall(r"(.+?(?:\.[a-zA-Z]+(?=,)|$)),?", chosen.out)  # only a comma after a suffix ends a file's name
+    vhred_jax.report(runs, out or [""], selections, scoring, decoding, metrics, chosen.data)
     return 0
 
 
-def _runs_to_compare(given: Given, chosen: CompareOptions) -> tuple[Any, ...]:
-    scoring, decoding = given.make(Scoring), given.make(Decoding)
-    runs = [vhred_jax.load(workdir, chosen.checkpoint) for workdir in chosen.workdir.split(",") if workdir]
-    return runs, [run.select(chosen.data, chosen.split, given.make(Reading)) for run in runs], scoring, decoding
+def _metrics(given: Given) -> list[str]:
+    return checked_names(given.make(MetricOptions).metrics)
 
 
-_MEASURING = (Scoring, Decoding, Reading)
+def _runs_and_selections(chosen: CompareOptions, reading: Reading) -> tuple[list[vhred_jax.Run], list["Selection"]]:
+    runs = open_runs([path for listed in chosen.workdir for path in _paths_in(listed)], chosen.checkpoint)
+    return runs, [run.select(chosen.data, chosen.split, reading) for run in runs]
+
+
+def _paths_in(listed: str) -> list[str]:
+    """Commas separate them, except within the name of one that exists, such as `lr=1e-3,seed=1`."""
+    parts, paths = listed.split(","), []
+    while parts:
+        length = next((length for length in range(len(parts), 1, -1) if _exists(",".join(parts[:length]))), 1)
+        paths.append(",".join(parts[:length]))
+        del parts[:length]
+    return list(filter(None, paths))
+
+
+def _exists(name: str) -> bool:
+    try:
+        return Path(name).expanduser().exists()
+    except OSError:  # a long list of runs is too long for one name
+        return False
+
+
+_MEASURING = (MetricOptions, Scoring, Decoding, Reading)
 COMMANDS = {
     "evaluate": Command(evaluate, (EvaluateOptions, PrintOptions, *_MEASURING)),
-    "score": Command(score, (ScoreOptions, PrintOptions, Reading)),
+    "score": Command(score, (ScoreOptions, PrintOptions, MetricOptions, Reading)),
     "compare": Command(compare, (CompareOptions, PrintOptions, *_MEASURING)),
     "report": Command(report, (ReportOptions, *_MEASURING)),
 }
