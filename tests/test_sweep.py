@@ -124,6 +124,7 @@ def test_a_sweep_from_python(launched, corpus_file, tmp_path):
         ("", "--train=--data='a", "quotation"),
         ("", "--train=--seed=1", "--seeds"),
         ("", "--report=--importance_samples=-1", "--importance_samples"),
+        ("", "--report=--metrics=perplexty", "perplexty"),
         ("", "--report=--no_such_flag", "no_such_flag"),
     ],
 )
@@ -185,6 +186,14 @@ def test_the_list_has_each_runs_state_progress_and_own_settings(finished_run, st
         str(runs["done"]["best_step"]),
         "seed=0",
     ] in rows
+
+
+def test_a_run_that_was_given_a_new_length_is_no_longer_finished(finished_run, tmp_path):
+    folder = RunFolder(shutil.copytree(finished_run, tmp_path / "run"))
+    folder.write_record(folder.read_record().with_length(steps=50, epochs=0.0, after_step=40))
+    assert [(run.state, run.progress) for run in vhred_jax.list_runs(tmp_path)] == [("stopped", 0.8)]
+    vhred_jax.resume(folder.path)
+    assert [(run.state, run.step, run.progress) for run in vhred_jax.list_runs(tmp_path)] == [("finished", 50, 1)]
 
 
 def test_progress_of_a_run_that_is_measured_in_epochs(tmp_path):

@@ -1,12 +1,10 @@
 """The `vhred` command."""
 
-import logging
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags as absl_flags
 
@@ -25,7 +23,6 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 def main() -> None:
     """Run the command line in a process of its own, which it may therefore tune."""
     allow_tuning()
-    _hush_orbax()
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     if sys.stdin:
         sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
@@ -68,18 +65,6 @@ def _memory_advice(error: Exception) -> str:
         f"{problem} To train, raise --accumulate, or lower --batch_tokens or the layers' sizes. To evaluate or "
         "generate, lower --importance_samples, --samples or --beam_width."
     )
-
-
-def _hush_orbax() -> None:
-    """A failed save or load, which we report in one line, makes Orbax print a traceback for every pending array."""
-    for logger in ("absl", "asyncio"):
-        logging.getLogger(logger).setLevel(logging.CRITICAL)
-
-    def unless_orphaned(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            sys.__unraisablehook__(unraisable)
-
-    sys.unraisablehook = unless_orphaned
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

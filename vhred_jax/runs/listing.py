@@ -11,6 +11,8 @@ from vhred_jax.config import DEFAULT_EPOCHS, Config
 from vhred_jax.errors import UserError
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.logs import read_metrics
+from vhred_jax.runs.record import RunRecord
+from vhred_jax.runs.step_folders import steps_in
 
 _BOUND = "validation_perplexity_bound"
 
@@ -54,8 +56,8 @@ def summarize_runs(folder: Path) -> list[RunSummary]:
         run = RunFolder(path)
         name = path.resolve().name if path == folder else str(path.relative_to(folder))
         try:
-            config = run.read_record().config
-            summaries[path], configs[path] = _summary(name, run, config), config
+            record = run.read_record()
+            summaries[path], configs[path] = _summary(name, run, record), record.config
         except (ValueError, TypeError, KeyError, OSError) as error:
             problem = str(error) if isinstance(error, UserError | OSError) else f"{run.metrics} is damaged ({error!r})."
             summaries[path] = RunSummary(name, str(path), "damaged", problem=problem)
@@ -67,9 +69,8 @@ def summarize_runs(folder: Path) -> list[RunSummary]:
     return list(summaries.values())
 
 
-def _summary(name: str, run: RunFolder, config: Config) -> RunSummary:
-    is_running, lines = run.is_being_trained(), read_metrics(run)
-    saved = [int(path.name) for path in run.checkpoints.glob("*") if path.name.isdecimal()]
+def _summary(name: str, run: RunFolder, record: RunRecord) -> RunSummary:
+    is_running, lines, saved = run.is_being_trained(), read_metrics(run), steps_in(run.checkpoints)
     if is_running:
         step = max([0, *saved, *(line["step"] for line in lines)])
     elif saved:
@@ -78,14 +79,15 @@ def _summary(name: str, run: RunFolder, config: Config) -> RunSummary:
     else:
         raise UserError(f"{run.checkpoints} holds no checkpoint.")
     last = lines[-1] if lines else {}
-    has_ended = last.get("step") == step and "stop_reason" in last
+    has_new_length = any(each.until_step >= step for each in record.earlier_lengths)
+    has_ended = last.get("step") == step and "stop_reason" in last and not has_new_length
     best = min((line for line in lines if line.get(_BOUND)), key=lambda line: line[_BOUND], default=None)
     return RunSummary(
         name,
         str(run),
         "running" if is_running else "finished" if has_ended else "stopped",
         step,
-        _progress(config, step, last),
+        _progress(record.config, step, last),
         float(best[_BOUND]) if best else None,
         best["step"] if best else None,
     )

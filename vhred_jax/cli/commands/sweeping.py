@@ -12,8 +12,10 @@ import vhred_jax
 from vhred_jax.cli.commands import measuring, training
 from vhred_jax.cli.flags import Given, parse
 from vhred_jax.cli.options import Command, data_setting, output_setting, run_setting
+from vhred_jax.cli.printing import _print_columns
 from vhred_jax.config import Config, Decoding, Scoring
 from vhred_jax.errors import UserError
+from vhred_jax.evaluation.catalog import checked_names
 from vhred_jax.settings import Settings
 from vhred_jax.strict_json import to_json
 
@@ -57,11 +59,11 @@ def sweep(given: Given) -> int:
     chosen = given.make(SweepOptions)
     out = Path(chosen.out).expanduser()
     variants, grid, seeds = _variants(chosen), _grid(chosen.grid), _values("seed", chosen.seeds)
-    report_flags = _report_flags(chosen, out, variants)
+    report_flags = _report_flags(chosen, out)
     finished, failed = vhred_jax.sweep(out, variants, grid, seeds)
     if finished and chosen.evaluate:
-        workdirs = ",".join(map(str, finished))  # not the whole folder, which holds the failed runs too
-        _REPORT.run(parse([*report_flags, f"--workdir={workdirs}"], _REPORT.flags))
+        workdirs = [f"--workdir={run}" for run in finished]  # not the whole folder, which holds the failed runs too
+        _REPORT.run(parse([*report_flags, *workdirs], _REPORT.flags))
         print((out / "report.md").read_text("utf-8"), end="")
     elif finished:
         _print_runs(vhred_jax.list_runs(out))
@@ -134,16 +136,15 @@ def _values(name: str, text: str) -> list[Any]:
     return [parse([f"--{name}={value.strip()}"], _TRAIN.flags).values[name] for value in text.split(",")]
 
 
-def _report_flags(chosen: SweepOptions, out: Path, variants: dict[str, dict[str, Any]]) -> list[str]:
+def _report_flags(chosen: SweepOptions, out: Path) -> list[str]:
     """Checked before any training."""
     flags = _words("report", chosen.report)
     given = parse(flags, _REPORT.flags)
     given.make(Scoring)
     given.make(Decoding)
+    checked_names(given.make(measuring.MetricOptions).metrics)
     if {"out", "workdir"} & given.values.keys():
         raise UserError("--report cannot hold --out or --workdir: the sweep reports on its own runs, in its --out.")
-    if chosen.evaluate and any("," in str(out / name) for name in variants):
-        raise UserError("`vhred report` parts paths by commas, so --out and the flagfiles' names can hold none.")
     return [*flags, "--out=" + ",".join(str(out / name) for name in _REPORT_FILES)]
 
 
@@ -155,11 +156,8 @@ def _words(flag: str, text: str) -> list[str]:
 
 
 def _print_runs(runs: Sequence[RunSummary]) -> None:
-    rows = [["run", "state", "step", "done", "best perplexity bound", "at step", "settings that differ"]]
-    rows += map(_row, runs)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    header = ["run", "state", "step", "done", "best perplexity bound", "at step", "settings that differ"]
+    _print_columns([header, *map(_row, runs)])
 
 
 def _row(run: RunSummary) -> list[str]:
