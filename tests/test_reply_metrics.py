@@ -17,7 +17,7 @@ from tests.support import chats, letters, vhred, write_jsonl
 from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.vectors import load_vectors
 from vhred_jax.corpus.words import count_words, words_of
-from vhred_jax.evaluation.figures import Tally, estimate, paired_difference
+from vhred_jax.evaluation.figures import Aggregator, estimate, paired_difference
 
 
 def written(path, *lines):
@@ -111,14 +111,16 @@ def test_intervals_and_paired_tests_agree_with_students():
     rng = np.random.default_rng(0)
     first = rng.normal(size=400)
     second = first + rng.normal(0.004, 0.05, 400)
-    tally = Tally(np.repeat(np.arange(400), 5), 400, {})  # five equal replies a dialogue tell no more than one
-    ours, theirs = (estimate({"mean": tally.mean(np.repeat(each, 5))})["mean"] for each in (second, first))
+    aggregator = Aggregator(
+        np.repeat(np.arange(400), 5), 400, {}
+    )  # five equal replies a dialogue tell no more than one
+    ours, theirs = (estimate({"mean": aggregator.mean(np.repeat(each, 5))})["mean"] for each in (second, first))
     assert ours.interval == pytest.approx(tuple(stats.ttest_1samp(second, 0).confidence_interval()), abs=0.012)
     difference, student = paired_difference(ours, theirs), stats.ttest_rel(second, first)
     assert difference.interval == pytest.approx(tuple(student.confidence_interval()), abs=6e-4)
     assert difference.p_value == pytest.approx(student.pvalue, abs=0.04)
     assert paired_difference(ours, ours).p_value == 1
-    assert paired_difference(ours, estimate({"mean": tally.given(other=1).mean(1.0)})["mean"]) is None
+    assert paired_difference(ours, estimate({"mean": aggregator.given(other=1).mean(1.0)})["mean"]) is None
 
 
 def test_the_interval_of_distinct_ngrams_has_the_spread_of_fresh_samples():
@@ -247,7 +249,7 @@ def as_json(key, *values):
 @pytest.mark.parametrize(
     ("replies", "reference_files", "same_as"),
     [
-        ([f"{FERRY} __eou__", f"<s> {FERN}</s>"], [[FERRY, FERN]], ([FERRY, FERN], [FERRY, FERN])),
+        ([f"{FERRY} __eou__", f"<s> \x1b[32m{FERN}</s>\0"], [[FERRY, FERN]], ([FERRY, FERN], [FERRY, FERN])),
         ([FERRY, FERN], [[f"{FERRY} __eou__ __eot__", f"{FERN} __eou__"]], ([FERRY, FERN], [FERRY, FERN])),
         ([FERRY, FERN], [[f"hi __eou__ {each} __eou__" for each in (FERRY, FERN)]], ([FERRY, FERN], [FERRY, FERN])),
         ([unicodedata.normalize("NFD", FERRY), FERN], [[FERRY, FERN]], ([FERRY, FERN], [FERRY, FERN])),
@@ -320,6 +322,7 @@ def test_files_of_vectors(tmp_path, content):
         (b"a 1 2\nb 1 nan\n", "vectors:2: this vector is not finite"),
         (b"3 2\n" + b"".join(BINARY_ROWS)[:-1], "promises 3 words, but the file has 2"),
         (b"\x80\x04a pickle", "vectors:1: this is neither"),
+        (b"a 1 2\rb 3 4\r", "vectors:1: lines end in CR alone"),
         (b"", "vectors:1: this is neither"),
     ],
 )

@@ -258,6 +258,15 @@ def test_a_page_is_as_private_as_what_it_quotes(hred_run, open_folder, tmp_path)
     assert mode_of_page("page.html") == 0o600
 
 
+def test_an_export_is_compared_and_reported_on_given_data(hred_run, corpus_file, tmp_path):
+    vhred_jax.load(hred_run).export(tmp_path / "shared.zip")
+    flags = [f"--workdir={hred_run}", f"--workdir={tmp_path}/shared.zip", f"--data={corpus_file}", QUICK]
+    assert vhred("compare", *flags, "--json").json()["models"][1]["differences"]["perplexity"]["value"] == 0
+    assert vhred("report", *flags[1:], f"--out={tmp_path}/page.html").status == 0
+    assert "test split of chats.jsonl" in (tmp_path / "page.html").read_text()
+    assert "perplexity" in vhred("evaluate", *flags[1:]).out
+
+
 def test_a_page_without_a_latent_has_no_kl_charts(hred_run, tmp_path):
     vhred_jax.report([hred_run], tmp_path / "page.html")
     captions = re.findall("<figcaption>(.*?)<", (tmp_path / "page.html").read_text())

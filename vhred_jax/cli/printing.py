@@ -81,14 +81,16 @@ def print_comparison(table: Table, metrics: Sequence[str], as_json: bool) -> Non
 def _what_was_measured(facts: dict[str, Any]) -> str:
     if "model" not in facts:  # another system's replies
         return (
-            f"{facts['contexts']:,} contexts. Per context: {facts['samples_per_context']:.3g} of the system's replies, "
-            f"and {facts['references_per_context']:.3g} of the references."
+            f"Contexts: {facts['contexts']:,}. Replies per context: {facts['samples_per_context']:g}. "
+            f"References per context: {facts['references_per_context']:.3g}."
         )
     samples = f", with {facts['importance_samples']:,} importance samples" if facts["importance_samples"] else ""
+    unseen = "" if facts["unseen_dialogues"] is None else f" ({facts['unseen_dialogues']:,} unseen in training)"
+    part = "the whole source" if facts["split"] == "all" else f"{facts['split']} split"
     return (
         f"Model: {facts['model']} at step {facts['step']:,}, {facts['parameters']:,} parameters{samples}\n"
-        f"Data:  {facts['split']} split, {facts['dialogues']:,} dialogues ({facts['unseen_dialogues']:,} unseen in "
-        f"training), {facts['replies']:,} replies, {facts['tokens']:,} tokens"
+        f"Data:  {part}, {facts['dialogues']:,} dialogues{unseen}, {facts['replies']:,} replies, "
+        f"{facts['tokens']:,} tokens"
     )
 
 

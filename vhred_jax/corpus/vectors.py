@@ -94,6 +94,8 @@ class _VectorFile:
         with document.open() as file:
             lines = (line for _, line in _lines(file))
             first, second = next(lines, b""), next(lines, b"")
+        if b"\r" in first and not second:
+            raise self._error(1, "lines end in CR alone, and need LF or CRLF")
         header = _HEADER.fullmatch(first)
         self._promised_rows = int(header[1]) if header else None
         self.dimensions = int(header[2]) if header else _numbers_at_end(first)

@@ -9,14 +9,14 @@ import numpy as np
 
 from vhred_jax.corpus.words import has_unspaced_script, with_spaces, words_of
 from vhred_jax.evaluation.diversity import Words, ngrams
-from vhred_jax.evaluation.figures import Statistic, Tally
+from vhred_jax.evaluation.figures import Aggregator, Statistic
 
 _ORDERS = (1, 2, 3)
 _STRAY_CAPITALS = 0.05
 _PARTED_CLITIC = re.compile(r"(?<=\w) (?:(n't)|(') ?(s|t|m|d|re|ve|ll))\b")
 
 
-def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list[str]]) -> tuple[Statistic, str]:
+def corpus_bleu(by_reply: Aggregator, replies: list[list[str]], references: list[list[str]]) -> tuple[Statistic, str]:
     """With sacrebleu's defaults, from 0 to 100, and its signature. Each sample is a segment.
 
     Several references with hardly a capital among them were normalised by their makers, so the replies are too.
@@ -61,7 +61,7 @@ def corpus_bleu(by_reply: Tally, replies: list[list[str]], references: list[list
 
 
 def multi_reference_statistics(
-    by_context: Tally, replies: list[list[str]], references: list[list[str]]
+    by_context: Aggregator, replies: list[list[str]], references: list[list[str]]
 ) -> dict[str, Statistic]:
     precision, recall = np.zeros((2, len(replies)))
     for context, (own, given) in enumerate(zip(replies, references, strict=True)):

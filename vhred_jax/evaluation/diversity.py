@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vhred_jax.corpus.lexicon import Lexicon
-from vhred_jax.evaluation.figures import Statistic, Tally
+from vhred_jax.evaluation.figures import Aggregator, Statistic
 
 Words = tuple[str, ...]
 _REPEATED_RUN = 3
@@ -18,7 +18,7 @@ def ngrams(words: Sequence[str], size: int) -> list[Words]:
     return list(zip(*(words[start:] for start in range(size)), strict=False))
 
 
-def entropy_statistics(by_reply: Tally, replies: list[list[Words]], lexicon: Lexicon) -> dict[str, Statistic]:
+def entropy_statistics(by_reply: Aggregator, replies: list[list[Words]], lexicon: Lexicon) -> dict[str, Statistic]:
     flat, total = list(itertools.chain.from_iterable(replies)), max(lexicon.total, 1)
     lengths = list(map(len, flat))
     bits = [sum(math.log2(total / lexicon.counts.get(word, 1)) for word in reply) for reply in flat]
@@ -30,7 +30,9 @@ def entropy_statistics(by_reply: Tally, replies: list[list[Words]], lexicon: Lex
     }
 
 
-def distinct_statistics(by_context: Tally, by_reply: Tally, replies: list[list[Words]]) -> dict[str, Statistic]:
+def distinct_statistics(
+    by_context: Aggregator, by_reply: Aggregator, replies: list[list[Words]]
+) -> dict[str, Statistic]:
     flat = list(itertools.chain.from_iterable(replies))
     statistics: dict[str, Statistic] = {}
     has_several = np.array([len(each) > 1 for each in replies])
@@ -56,7 +58,7 @@ def _distinct_share(grams: list[Words]) -> float:
     return len(set(grams)) / max(len(grams), 1)
 
 
-def _distinct_in_corpus(by_reply: Tally, grams: list[list[Words]]) -> Statistic:
+def _distinct_in_corpus(by_reply: Aggregator, grams: list[list[Words]]) -> Statistic:
     """Recounting on a resample would take a dialogue drawn twice for repetition, and put the interval far too low.
 
     So a dialogue is credited with the n-grams that no other has, which is how much leaving it out would lose,

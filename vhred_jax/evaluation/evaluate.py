@@ -17,7 +17,7 @@ from vhred_jax.decoding.writer import Writer, identities_of
 from vhred_jax.devices.parallel import rows_of
 from vhred_jax.evaluation import model_metrics
 from vhred_jax.evaluation.dialogues import score_turns
-from vhred_jax.evaluation.figures import Evaluation, Statistic, Tally, estimate, fingerprint
+from vhred_jax.evaluation.figures import Aggregator, Evaluation, Statistic, estimate, fingerprint
 from vhred_jax.evaluation.likelihood import Answers, Scorer, TurnScores
 from vhred_jax.evaluation.reply_metrics import Yardsticks, reply_statistics
 from vhred_jax.inference.history import History, Places
@@ -41,7 +41,7 @@ def evaluate(
 
     turns, all_scores = np.flatnonzero(found.scored_in(corpus)), TurnScores.joined(found.scores)
     dialogues = fingerprint([[[" ".join(turn.split()) for turn in each.turns], each.extras] for each in records])
-    plain = Tally(corpus.turn_dialogues[turns], len(records), {"data": dialogues, "last": scoring.last_turn_only})
+    plain = Aggregator(corpus.turn_dialogues[turns], len(records), {"data": dialogues, "last": scoring.last_turn_only})
     speakers = [each.speaker_names for each in records] if config.has_speakers else []
     if is_told_speakers := any(map(any, speakers)):  # which makes it an easier task
         plain = plain.given(speakers=fingerprint(speakers))
@@ -170,22 +170,22 @@ class _Pass:
             self.replies += [[reply.turns[0] for reply in each] for each in written]
 
 
-def _conversation_kl(by_turn: Tally, scores: TurnScores, config: Config) -> Statistic:
+def _conversation_kl(by_turn: Aggregator, scores: TurnScores, config: Config) -> Statistic:
     counted = np.full(len(scores.kl), config.has_conversation_latent)
     return by_turn.chosen(counted).mean(scores.conversation_kl[counted], ~scores.is_reply[counted])
 
 
 def _per_unit_of_text(
-    writer: Writer, replies: list[str], scores: TurnScores, tally: Tally
+    writer: Writer, replies: list[str], scores: TurnScores, aggregator: Aggregator
 ) -> tuple[dict[str, Any], dict[str, Statistic]]:
     """Metrics that compare across tokenisers. A turn's end counts as one word and one character."""
     words = np.array([count_words(reply) + 1 for reply in replies])
     characters = np.array([len(" ".join(reply.split())) + 1 for reply in replies])
     spelling = np.array([writer.trained.tokenizer.spelling_nats(reply) for reply in replies])
     return {"words": int(words.sum()), "characters": int(characters.sum())}, {
-        "nats_per_word": tally.mean(scores.weighted + spelling, words),
-        "bits_per_character": tally.mean((scores.weighted + spelling) / math.log(2), characters),
-        "unknown_spelling_nats_per_word": tally.mean(spelling, words),
+        "nats_per_word": aggregator.mean(scores.weighted + spelling, words),
+        "bits_per_character": aggregator.mean((scores.weighted + spelling) / math.log(2), characters),
+        "unknown_spelling_nats_per_word": aggregator.mean(spelling, words),
     }
 
 

@@ -23,17 +23,17 @@ class Statistic(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tally:
+class Aggregator:
     """Makes statistics from values with an entry per item: a reply, say."""
 
     owners: np.ndarray  # [items] the dialogue of each
     dialogues: int
     depends_on: Mapping[str, Any]
 
-    def given(self, **more: Any) -> "Tally":
+    def given(self, **more: Any) -> "Aggregator":
         return dataclasses.replace(self, depends_on={**self.depends_on, **more})
 
-    def chosen(self, items: np.ndarray) -> "Tally":
+    def chosen(self, items: np.ndarray) -> "Aggregator":
         return dataclasses.replace(self, owners=self.owners[items])
 
     def of(self, function: Callable[..., np.ndarray], *columns: Any) -> Statistic:

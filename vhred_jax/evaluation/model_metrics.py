@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from vhred_jax.devices.parallel import rows_of
-from vhred_jax.evaluation.figures import Statistic, Tally
+from vhred_jax.evaluation.figures import Aggregator, Statistic
 from vhred_jax.evaluation.likelihood import TurnScores
 from vhred_jax.evaluation.sums import active_units
 from vhred_jax.model.latent import Posterior
@@ -17,29 +17,29 @@ RECALL_RANKS = (1, 2, 5)
 _TIE = 1e-5  # nats per token: rounding, between copies of one text
 
 
-def likelihood_statistics(tally: Tally, scores: TurnScores, prefix: str = "") -> dict[str, Statistic]:
+def likelihood_statistics(aggregator: Aggregator, scores: TurnScores, prefix: str = "") -> dict[str, Statistic]:
     costs = {"": scores.weighted, "_bound": scores.reconstruction + scores.kl}
     return {
-        f"{prefix}{name}{suffix}": tally.of(function, nats, scores.tokens)
+        f"{prefix}{name}{suffix}": aggregator.of(function, nats, scores.tokens)
         for name, function in (("perplexity", _exp_of_ratio), ("nats_per_token", np.divide))
         for suffix, nats in costs.items()
     }
 
 
-def latent_statistics(tally: Tally, scores: TurnScores, seed: int) -> dict[str, Statistic]:
+def latent_statistics(aggregator: Aggregator, scores: TurnScores, seed: int) -> dict[str, Statistic]:
     def count_active(turns: np.ndarray, *totals: np.ndarray) -> np.ndarray:
         return active_units(turns[:, None], *np.reshape(totals, (2, -1, len(turns))).transpose(0, 2, 1))
 
     def active(means: np.ndarray) -> Statistic:
         means = np.pad(means.astype(float), ((0, 0), (0, 1)))  # so that a model without a latent has a column too
-        return tally.of(count_active, 1.0, *means.T, *means.T**2)
+        return aggregator.of(count_active, 1.0, *means.T, *means.T**2)
 
     return {
-        "kl_nats_per_reply": tally.mean(scores.kl),
-        "latent_gain_nats_per_reply": tally.mean(scores.latent_gain),
+        "kl_nats_per_reply": aggregator.mean(scores.kl),
+        "latent_gain_nats_per_reply": aggregator.mean(scores.latent_gain),
         "active_units": active(scores.mean_shift),
         "active_units_of_posterior_mean": active(scores.posterior_mean),
-        "mutual_information_nats": tally.mean(information(scores.posterior, seed) if scores.posterior else 0.0),
+        "mutual_information_nats": aggregator.mean(information(scores.posterior, seed) if scores.posterior else 0.0),
     }
 
 
@@ -63,8 +63,8 @@ def rank_of_first(nats_per_token: np.ndarray) -> int:
     return int(np.sum(~(nats_per_token > nats_per_token[0] + _TIE)))
 
 
-def recall_statistics(tally: Tally, ranks: np.ndarray) -> dict[str, Statistic]:
-    return {f"recall_at_{k}": tally.mean(ranks <= k) for k in RECALL_RANKS}
+def recall_statistics(aggregator: Aggregator, ranks: np.ndarray) -> dict[str, Statistic]:
+    return {f"recall_at_{k}": aggregator.mean(ranks <= k) for k in RECALL_RANKS}
 
 
 def _exp_of_ratio(nats: Any, tokens: Any) -> np.ndarray:

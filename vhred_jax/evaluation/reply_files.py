@@ -156,7 +156,7 @@ def _text_entries(document: Document) -> list[_Entry]:
     """An empty line is an empty reply. Where tabs are the rule, they separate a context's replies or references."""
     lines = [line.strip() for line in document.lines()]
     rows = [line.split("\t") for line in lines if line]
-    if not 0 < len(rows) <= 2 * sum(len(row) > 1 for row in rows):
+    if 2 * sum(len(row) > 1 for row in rows) <= len(rows):
         return [_Entry([line]) for line in lines]
     for column, place in ((0, "begins"), (-1, "ends")):
         if all(_NUMBER.fullmatch(row[column].strip()) for row in rows):

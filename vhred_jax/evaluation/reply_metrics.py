@@ -10,10 +10,10 @@ from vhred_jax.corpus.vectors import WordVectors
 from vhred_jax.corpus.words import composed, words_of
 from vhred_jax.evaluation import bleu, diversity
 from vhred_jax.evaluation.embeddings import EMBEDDING_METRICS, Embedder
-from vhred_jax.evaluation.figures import Statistic, Tally
+from vhred_jax.evaluation.figures import Aggregator, Statistic
 
-# What other systems leave in their output, to end a turn or to fill a batch.
-_MARKER = re.compile(r"__eo[utd]__|</?s>|</d>|<[bes]os>|<pad>|<\|endoftext\|>", re.IGNORECASE)
+# What other systems leave in their output, to end a turn, to fill a batch or to colour a terminal.
+_MARKER = re.compile(r"__eo[utd]__|</?s>|</d>|<[bes]os>|<pad>|<\|endoftext\|>|\x00|\x1b\[[\d;]*m", re.IGNORECASE)
 
 
 class Yardsticks(NamedTuple):
@@ -39,7 +39,7 @@ def cleaned_references(references: list[str]) -> list[str]:
 
 
 def reply_statistics(
-    by_context: Tally, replies: list[list[str]], references: list[list[str]], yardsticks: Yardsticks
+    by_context: Aggregator, replies: list[list[str]], references: list[list[str]], yardsticks: Yardsticks
 ) -> tuple[dict[str, Any], dict[str, Statistic]]:
     """Each context has one or more replies, and one or more references."""
     replies = [list(map(cleaned, each)) for each in replies]

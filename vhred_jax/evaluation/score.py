@@ -12,7 +12,7 @@ from vhred_jax.corpus.prepared import prepare
 from vhred_jax.corpus.records import Record, checked_dialogue
 from vhred_jax.corpus.vectors import load_vectors
 from vhred_jax.errors import UserError
-from vhred_jax.evaluation.figures import Evaluation, Tally, estimate, fingerprint
+from vhred_jax.evaluation.figures import Aggregator, Evaluation, estimate, fingerprint
 from vhred_jax.evaluation.reply_metrics import Yardsticks, cleaned_references, reply_statistics
 
 log = logging.getLogger(__name__)
@@ -47,8 +47,8 @@ def score_texts(
         lexicon = Lexicon.fit(dict(chunk.word_counts()), [chunk], least_count=1)
         yardsticks = Yardsticks.of(lexicon, "the references, as no training text was given", from_file)
     distinct, owners = np.unique(np.asarray(groups)[kept], return_inverse=True)
-    tally = Tally(owners, len(distinct), {"data": fingerprint([theirs, owners.tolist()])})
-    facts, statistics = reply_statistics(tally, ours, theirs, yardsticks)
+    aggregator = Aggregator(owners, len(distinct), {"data": fingerprint([theirs, owners.tolist()])})
+    facts, statistics = reply_statistics(aggregator, ours, theirs, yardsticks)
     return Evaluation({"dialogues": len(distinct), "contexts": len(ours)} | facts, estimate(statistics))
 
 

@@ -62,7 +62,12 @@ def _evaluated(
     key = {
         "code": code,
         "run": [trained.step, trained.parameters_sha256, vars(run.config), run.record.files_sha256],
-        "dialogues": [selection.split, fingerprint(selection.records), selection.seen.tolist()],
+        "dialogues": [
+            selection.split,
+            fingerprint(selection.records),
+            selection.seen.tolist(),
+            selection.seen_is_known,
+        ],
         "settings": [vars(scoring), vars(decoding), vectors_sha256],
     }
     facts, metrics = json.loads((cached("evaluation", key, store) / _STORED).read_text())

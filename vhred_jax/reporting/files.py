@@ -1,8 +1,6 @@
 """Writing a report's files. One replaces an earlier report that nobody has edited, and nothing else."""
 
 import logging
-import os
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +9,8 @@ from vhred_jax.errors import UserError
 from vhred_jax.reporting.checksum import is_unchanged_report, signed
 from vhred_jax.reporting.exports import EXPORTS
 from vhred_jax.reporting.opened_run import OpenedRun
+from vhred_jax.runs.files import write_atomically
+from vhred_jax.runs.folder import HELD_OUT
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +28,7 @@ def mode_allowed_by_runs(runs: Sequence[OpenedRun]) -> int:
     """The widest mode that lets nobody read a file who cannot read these runs and their dialogues."""
     mode = PUBLIC
     for run in runs:
-        path = run.folder.path
-        files = [path] if path.is_file() else [path / "run.json", *path.glob("held_out/*")]
-        mode &= run.folder.file_mode & mode_allowed_by(files)
+        mode &= run.folder.file_mode & mode_allowed_by(run.folder.path.glob(f"{HELD_OUT}/*"))
     return mode
 
 
@@ -41,13 +39,7 @@ def write_report_file(path: Path, text: str, mode: int) -> None:
     if target.exists():
         mode &= target.stat().st_mode
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".vhred-{secrets.token_hex(8)}")
-    try:
-        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(signed(text))
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(target, [signed(text)], mode)
     log.info("Wrote %s.", path)
 
 

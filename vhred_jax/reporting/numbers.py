@@ -5,10 +5,12 @@ import statistics
 from collections.abc import Sequence
 
 _SIGNIFICANT_DIGITS, _MOST_DECIMALS = 3, 4
+_EXACT_DECIMALS = 9  # beyond them is only the rounding of floating point
 
 
 def decimals_for(values: Sequence[float], differences: Sequence[float] = ()) -> int:
     """For a column: three significant digits, or one more where its typical difference would otherwise read as 0."""
+    values, differences = ([round(each, _EXACT_DECIMALS) for each in side] for side in (values, differences))
     sizes = [abs(each) for each in values if each and math.isfinite(each)]
     if all(each == int(each) for each in sizes) and not any(differences):
         return 0

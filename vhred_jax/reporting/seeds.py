@@ -77,7 +77,8 @@ def _recipe(record: RunRecord, depth: int = 0) -> list[object]:
             settings["init_from"] = _recipe(RunFolder(config.init_from).read_record(), depth + 1)
         except (UserError, OSError):  # it is gone, so its name must do
             settings["init_from"] = _without_seed(config.init_from, config.seed)
-    return [settings, record.data_sha256]
+    lengths = [(each.steps, each.epochs) for each in record.earlier_lengths]  # a run made longer has another schedule
+    return [settings, record.data_sha256, lengths]
 
 
 def _short_name(runs: list[OpenedRun], names: list[str]) -> str:
