@@ -20,7 +20,7 @@ from vhred_jax.runs.logs import read_metrics
 from vhred_jax.runs.trained import load_trained
 
 DEFAULT_FLAGS = ["--preset=tiny", "--dropout=0.1", "--checkpoint_every=25", "--validate_every=200", "--log_every=7"]
-CLOCK_FIGURES = ("train_seconds", "tokens_per_second")
+CLOCK_METRICS = ("train_seconds", "tokens_per_second")
 
 
 class Kill(NamedTuple):
@@ -78,7 +78,7 @@ def ending_of(workdir: Path) -> dict[str, Any]:
         "best parameters": digest(load_trained(workdir, "best").params),
         "optimiser and carried states": digest(last.arrays[TRAINING]),
         "data position and early stopping": last.progress,
-        "metrics.jsonl": [line | dict.fromkeys(CLOCK_FIGURES) for line in read_metrics(folder)],
+        "metrics.jsonl": [line | dict.fromkeys(CLOCK_METRICS) for line in read_metrics(folder)],
         "trace.csv": folder.trace.read_text(),
     }
 

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-import jax
+import jax.extend
 import pytest
 
 import vhred_jax
@@ -136,6 +136,11 @@ def test_a_begun_run_keeps_what_its_preset_gave_but_not_a_flag_left_out(train_fl
     vhred(*command, "--preset=default").assert_refused("--embedding_size was 32")
 
 
+def live_programs():
+    gc.collect()
+    return len(jax.extend.backend.get_backend().live_executables())
+
+
 def test_a_config_and_dialogues_in_memory_give_the_run_of_a_file(finished_run, corpus_file, tmp_path, monkeypatch):
     dialogues = [json.loads(line)["turns"] for line in corpus_file.read_text().splitlines()]
     config = vhred_jax.load(finished_run).config
@@ -144,7 +149,9 @@ def test_a_config_and_dialogues_in_memory_give_the_run_of_a_file(finished_run, c
     assert losses(tmp_path).tolist() == losses(finished_run).tolist()
     with pytest.raises(UserError, match="in memory"):
         vhred_jax.resume(tmp_path, steps=41)
+    programs = live_programs()
     assert vhred_jax.resume(tmp_path, dialogues, steps=41).config.steps == len(losses(tmp_path)) == 41
+    assert live_programs() == programs
     assert run.select().records == vhred_jax.load(finished_run).select().records
 
 

@@ -133,6 +133,8 @@ def test_overfitting_stops_early_says_why_and_keeps_the_best(tmp_path):
     assert f"stopped early, as validation has not improved since step {best}" in said
     assert "the model is overfitting" in said
     assert "The latent has collapsed" in said
+    assert vhred("resume", f"--workdir={tmp_path}/run", "--steps=6000").status == 0
+    assert load_trained(tmp_path / "run", "latest").step == latest + 4 * 20  # it had its patience back
 
 
 def test_a_decoder_that_ignores_z_is_pointed_out_whatever_the_kl(finished_run, caplog, monkeypatch):

@@ -12,6 +12,7 @@ from vhred_jax.batching.batches import Batch, BatchBuilder
 from vhred_jax.batching.planner import Cursor, Planner
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.devices.parallel import local_shards, replicated
+from vhred_jax.devices.release import release
 from vhred_jax.devices.runtime import device_memory
 from vhred_jax.errors import UserError
 from vhred_jax.model.dialogue import DialogueModel, Params
@@ -106,6 +107,9 @@ class Stepper:
         self._count(result, current, seconds)
         self._progress.learning_rate = float(given.learning_rate)
         return result
+
+    def release(self) -> None:
+        release(self._step)
 
     def _prepare(self, cursor: Cursor) -> _Prepared:
         pieces, after = self.planner.next_step(cursor)

@@ -75,6 +75,7 @@ def train(
             lambda: opening.initial_arrays(tokenizer, cast, corpora["train"])
         )
         stepper = Stepper(model, corpora.pop("train"), arrays, progress, record.earlier_lengths)
+        held.callback(stepper.release)
         step_bytes = stepper.compile(began)
         log.info(
             "Training %s (%s parameters) on %d x %s for about %s steps. A step needs %.2f GB.",
