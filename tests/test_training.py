@@ -61,6 +61,7 @@ def test_one_seed_gives_the_same_parameters_and_another_does_not(finished_run, t
 
 
 def test_the_step_is_compiled_once(train_flags, tmp_path):
+    jax.clear_caches()  # runs of one architecture share the programs of validation
     compilations = []
 
     def note(event, seconds, **_):
@@ -123,11 +124,11 @@ def test_one_epoch_of_a_model_without_a_latent(tmp_path, model):
 
 
 def test_overfitting_stops_early_says_why_and_keeps_the_best(tmp_path):
-    write_jsonl(tmp_path / "train.jsonl", letters(6))
-    write_jsonl(tmp_path / "validation.jsonl", letters(6, seed=1))
+    write_jsonl(tmp_path / "data/train.jsonl", letters(6))
+    write_jsonl(tmp_path / "data/validation.jsonl", letters(6, seed=1))
     flags = ["--preset=tiny", "--steps=5000", "--validate_every=20", "--patience=3", "--warmup_fraction=0"]
     collapse = ["--kl_floor=0", "--kl_anneal_steps=0", "--variance_scale=1000"]
-    said = vhred("train", f"--data={tmp_path}", f"--workdir={tmp_path}/run", *flags, *collapse).err
+    said = vhred("train", f"--data={tmp_path}/data", f"--workdir={tmp_path}/run", *flags, *collapse).err
     best, latest = (load_trained(tmp_path / "run", which).step for which in ("best", "latest"))
     assert latest == best + 4 * 20
     assert f"stopped early, as validation has not improved since step {best}" in said
