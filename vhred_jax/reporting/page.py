@@ -96,7 +96,7 @@ def _facts(table: Table, places: list[int], runs: Sequence[OpenedRun], other_dat
         "Evaluated on": f"{part} ({facts['dialogues']:,} dialogues, {facts['replies']:,} replies)",
         "Architecture": facts["model"],
         "Parameters": f"{facts['parameters']:,}",
-        "Seeds": ", ".join(str(runs[place].config.seed) for place in places),
+        "Random seeds": ", ".join(str(runs[place].config.seed) for place in places),
         "Checkpoint at step": " / ".join(dict.fromkeys(f"{table.evaluations[place]['step']:,}" for place in places)),
         "Importance samples": str(facts["importance_samples"] or "-"),
     }
