@@ -5,7 +5,19 @@ from functools import partial
 
 from vhred_jax.settings import Settings, setting
 
-FORMAT_NAMES = ("json", "markers", "table", "ubuntu", "cornell", "parlai", "convokit", "text")
+FORMAT_NAMES = (
+    "json",
+    "markers",
+    "table",
+    "ubuntu",
+    "cornell",
+    "parlai",
+    "convokit",
+    "text",
+    "script",
+    "tabs",
+    "parallel",
+)
 
 # Data is compared by content when a run resumes, so where it lies and how it is read may change.
 _reading = partial(setting, group="Reading files", defines_run=False)
@@ -18,8 +30,21 @@ class Reading(Settings):
     format: str = _reading(
         "auto", "The files' format. auto tells it from the content.", choices=("auto", *FORMAT_NAMES)
     )
-    encoding: str = _reading("", "The text encoding, if not UTF-8, UTF-16 or Windows-1252.")
-    text_column: str = _reading("", "A table's column of messages; in JSON or TFDS, the key that lists the turns.")
-    dialogue_column: str = _reading("", "A table's column that says which dialogue a message belongs to.")
-    speaker_column: str = _reading("", "A table's column that says who speaks.")
-    order_column: str = _reading("", "A table's column of numbers or ISO times by which to sort each dialogue.")
+    encoding: str = _reading("", "The text encoding, such as cp1250. By default it is told from the content.")
+    text_column: str = _reading(
+        "", "The column or key of the messages or turns; or several in order, such as question,answer."
+    )
+    dialogue_column: str = _reading(
+        "", "The columns that together say which dialogue a message belongs to; or `file`, for one conversation."
+    )
+    speaker_column: str = _reading("", "The column or key that says who speaks; or `none`.")
+    order_column: str = _reading("", "The turn number or time to sort by, such as date,time; or `none`.")
+    parent_column: str = _reading("", "The column or key with the id of the message replied to; or `none`.")
+    pause_minutes: int = _reading(
+        180, "A long log is cut into dialogues at pauses longer than this. 0 never cuts.", at_least=0
+    )
+    labels: str = _reading("", "The per-turn fields to read as labels, such as act,emotion.", defines_run=True)
+
+    @property
+    def label_names(self) -> list[str]:
+        return [name.strip() for name in self.labels.split(",") if name.strip()] if self.labels else []

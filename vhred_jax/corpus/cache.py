@@ -14,8 +14,9 @@ from pathlib import Path
 
 from vhred_jax.errors import UserError
 
-FORMAT_VERSION = 1  # raise it when readers, splitting, tokenisers or the stored arrays change
+FORMAT_VERSION = 2  # raise it when readers, splitting, tokenisers or the stored arrays change
 _MANIFEST = "manifest.json"
+_SCRATCH_MARK = "made-by-vhred-jax"  # the cache may share a folder with the user's own things
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -35,11 +36,14 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
         _remove_abandoned(folder.parent)
         # Private to the user, as it holds their text.
         with tempfile.TemporaryDirectory(prefix="building-", dir=folder.parent) as scratch:
+            Path(scratch, _SCRATCH_MARK).touch()
             building = Path(scratch, "new")
             building.mkdir(0o700)
             with _collector_paused():
                 build(building)
             (building / _MANIFEST).write_text(json.dumps(_checksums(building)))
+            for file in building.iterdir():
+                file.chmod(0o600)
             if folder.exists() and not _is_sound(folder):
                 shutil.rmtree(folder, ignore_errors=True)
             _publish(building, folder)
@@ -90,5 +94,6 @@ def _checksums(folder: Path) -> dict[str, int]:
 
 def _remove_abandoned(root: Path) -> None:
     for scratch in root.glob("building-*"):
-        if scratch.exists() and time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
-            shutil.rmtree(scratch, ignore_errors=True)
+        with contextlib.suppress(OSError):  # it is not ours, or has just been finished
+            if time.time() - (scratch / _SCRATCH_MARK).stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(scratch)

@@ -2,9 +2,11 @@
 
 Two dialogues are duplicates if they differ only in case, spacing or punctuation. They are near-duplicates
 if they share more than half of the longer turns of the one that has fewer: at least two, unless each has
-just one. Copies of copies count as well.
+just one. Copies of copies count as well. Where that would join most of a corpus, as an agent's greeting and
+farewell do, such canned turns are not counted.
 """
 
+import math
 import re
 import string
 import zlib
@@ -21,6 +23,8 @@ LONG_TURN = 20  # bytes of letters and digits; shorter turns, like "thank you", 
 _ASCII_MARKS = (string.punctuation + string.whitespace).encode()
 _MARKS = re.compile(r"[\W_]+")
 _FULLY_COMPARED = 8  # where more dialogues share a pair of turns, each is compared with the next only
+_HUGE_GROUP, _CANNED_TURN = 0.1, 0.02  # shares of a corpus's dialogues
+_FEW = 3  # dialogues, which are never a huge group and never make a turn canned
 _PAIRS_AT_ONCE = 200_000
 
 
@@ -36,11 +40,13 @@ class Prints(NamedTuple):
         turns = [turn for dialogue in dialogues for turn in dialogue]
         plainer = as_bytes([*turns, ""]).lower().translate(None, _ASCII_MARKS).split(TURN_SEPARATOR)[:-1]
         letters = [each if each.isascii() else _MARKS.sub("", each.decode().casefold()).encode() for each in plainer]
+        bounds = bounds_of([len(dialogue) for dialogue in dialogues])
+        if b"" in letters:
+            _keep_emoji(letters, plainer, bounds)
         crc, adler, sizes = (
             np.fromiter(map(f, letters), np.uint64, len(letters)) for f in (zlib.crc32, zlib.adler32, len)
         )
         hashes = mixed(crc << np.uint64(32) | adler)
-        bounds = bounds_of([len(dialogue) for dialogue in dialogues])
         places = np.arange(len(turns)) - np.repeat(bounds[:-1], np.diff(bounds))
         sums = np.cumsum(np.append(np.uint64(0), mixed(hashes + places.astype(np.uint64))))
         is_long = sizes >= LONG_TURN
@@ -62,6 +68,14 @@ class Prints(NamedTuple):
         return Prints(self.whole[mask], self.long_counts[mask], self.long_turns[np.repeat(mask, self.long_counts)])
 
 
+def _keep_emoji(letters: list[bytes], with_symbols: list[bytes], bounds: np.ndarray) -> None:
+    """A dialogue without any letter is known by its symbols."""
+    lettered = np.diff(bounds_of(np.fromiter(map(bool, letters), bool, len(letters)))[bounds])
+    for dialogue in np.flatnonzero(lettered == 0):
+        turns = slice(bounds[dialogue], bounds[dialogue + 1])
+        letters[turns] = with_symbols[turns]
+
+
 def mixed(values: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser: every bit of the result depends on every bit given."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -69,18 +83,28 @@ def mixed(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> np.uint64(31))
 
 
-def duplicate_groups(prints: Prints, threads: np.ndarray | None = None) -> np.ndarray:
-    """[dialogues] a label shared by (near-)duplicates, and by dialogues with the same non-zero thread."""
-    from scipy.sparse import coo_array, csgraph
+def duplicate_groups(prints: Prints, threads: np.ndarray | None = None, corpus_size: int = 0) -> np.ndarray:
+    """[dialogues] a label shared by (near-)duplicates, and by dialogues with the same non-zero thread.
 
+    `corpus_size` counts the dialogues, where these are only some of them.
+    """
     count = len(prints.whole)
     _, firsts, copy_of = np.unique(prints.whole, return_index=True, return_inverse=True)
     # Near-duplicates are sought among one copy of each dialogue, in an order that the file's has no part in.
-    links = [np.stack([np.arange(count), firsts[copy_of]]), firsts[_near_pairs(prints, firsts)]]
+    near, corpus_size = _near_pairs(prints, firsts, math.inf), max(corpus_size, len(firsts))
+    sizes = np.bincount(_components(near, len(firsts)))
+    if 2 * sizes[sizes > max(_FEW, _HUGE_GROUP * corpus_size)].sum() > corpus_size:
+        near = _near_pairs(prints, firsts, max(_FEW, _CANNED_TURN * corpus_size))
+    links = [np.stack([np.arange(count), firsts[copy_of]]), firsts[near]]
     if threads is not None and (threaded := np.flatnonzero(threads)).size:
         _, roots, thread_of = np.unique(threads[threaded], return_index=True, return_inverse=True)
         links.append(np.stack([threaded, threaded[roots[thread_of]]]))
-    edges = np.concatenate(links, axis=1)
+    return _components(np.concatenate(links, axis=1), count)
+
+
+def _components(edges: np.ndarray, count: int) -> np.ndarray:
+    from scipy.sparse import coo_array, csgraph
+
     return csgraph.connected_components(coo_array((np.ones(edges.shape[1], bool), edges), (count, count)))[1]
 
 
@@ -90,7 +114,7 @@ def seen_in(training: Prints, others: Prints) -> np.ndarray:
         np.diff(bounds_of(_is_in(training.long_turns, others.long_turns))[bounds_of(training.long_counts)]) > 0
     )
     related = training.chosen(shares_turn | _is_in(training.whole, others.whole))
-    groups, count = duplicate_groups(Prints.joined([related, others])), len(related.whole)
+    groups, count = duplicate_groups(Prints.joined([related, others]), None, len(training.whole)), len(related.whole)
     return np.isin(groups[count:], groups[:count])
 
 
@@ -101,7 +125,7 @@ def _is_in(values: np.ndarray, few: np.ndarray) -> np.ndarray:
     )
 
 
-def _near_pairs(prints: Prints, chosen: np.ndarray) -> np.ndarray:
+def _near_pairs(prints: Prints, chosen: np.ndarray, most_holders: float) -> np.ndarray:
     """[2, pairs] places in `chosen` of near-duplicates, among those that share two neighbouring turns."""
     from scipy.sparse import csr_array
 
@@ -111,8 +135,11 @@ def _near_pairs(prints: Prints, chosen: np.ndarray) -> np.ndarray:
     distinct, turn = np.unique(prints.long_turns[starts[owner] + np.arange(len(owner))], return_inverse=True)
     turn = turn.astype(np.int32)
     holds = csr_array((np.ones(len(turn), bool), (owner, turn)), (len(chosen), len(distinct)))
-    sizes = np.diff(holds.indptr)
-    is_shared = np.bincount(holds.indices, minlength=len(distinct)) > 1
+    holders = np.bincount(holds.indices, minlength=len(distinct))
+    if (is_canned := holders > most_holders).any():
+        holds.data[is_canned[holds.indices]] = False
+        holds.eliminate_zeros()
+    sizes, is_shared = np.diff(holds.indptr), (holders > 1) & ~is_canned
 
     # With unshared turns left out, an edit does not part its neighbours. Hash order also survives reordering.
     in_hash_order = np.repeat(np.arange(len(chosen), dtype=np.int32), sizes), holds.indices

@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 
 from vhred_jax.config import SPLITS, Reading
 from vhred_jax.corpus.documents import Document
-from vhred_jax.corpus.permissions import PRIVATE
 from vhred_jax.corpus.records import Given, Record
-from vhred_jax.corpus.sources import UNSPLIT, Source, source_of_documents, split_named_by
+from vhred_jax.corpus.sources import Source, source_of_documents
+from vhred_jax.corpus.split_names import UNSPLIT, split_named_by
 from vhred_jax.corpus.spool import Spool
 from vhred_jax.errors import UserError
 
@@ -32,7 +32,7 @@ def source_in_memory(dialogues: Dialogues, reading: Reading) -> Source:
         Document(name, PurePosixPath(name), Spool(_lines(each, name)).open, "utf_8", float("inf"))
         for name, each in named.items()
     ]
-    return source_of_documents(NAME, documents, reading, PRIVATE)
+    return source_of_documents(NAME, documents, reading)
 
 
 def _lines(dialogues: Iterable[Given], name: str) -> Iterator[bytes]:
@@ -43,7 +43,7 @@ def _lines(dialogues: Iterable[Given], name: str) -> Iterator[bytes]:
             kind = type(dialogue).__name__
             raise UserError(f'{name}:{number}: a dialogue is a list of turns, such as ["hi", "hello"], not a {kind}.')
         if isinstance(dialogue, Record):
-            fields = dialogue.to_json(with_speakers=True)
+            fields = dialogue.to_json(with_speakers=True, with_labels=True, with_background=True, with_thread=True)
         else:
             fields = dict(dialogue) if isinstance(dialogue, Mapping) else {"turns": list(dialogue)}
         yield json.dumps(fields, default=_as_json).encode() + b"\n"

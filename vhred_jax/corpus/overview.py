@@ -6,11 +6,12 @@ import textwrap
 from collections.abc import Mapping
 
 from vhred_jax.config import SPLITS
+from vhred_jax.corpus.formats.names import listed
 from vhred_jax.corpus.prepared import Prepared
 
 log = logging.getLogger(__name__)
 
-_MOST_NAMES, _EXAMPLE_TURNS = 6, 3
+_MOST_NAMES, _MOST_READINGS, _EXAMPLE_TURNS = 6, 4, 3
 _ROW = "{:10} {:>10} {:>11} {:>17} {:>15} {:>14}"
 
 
@@ -26,6 +27,17 @@ def describe_reading(prepared: Prepared) -> None:
         name + (f" ({count} files)" if len(source.parts) > 1 else "") for name, count in formats.items()
     )
     log.info("Read %s as %s.", source.name, read_as)
+    for reading in summary["readings"][:_MOST_READINGS]:
+        files = f"{reading['files']:,} of them, " if len(summary["readings"]) > 1 else ""
+        log.info("  As if by %s (%s%s).", reading["flags"], files, reading["shape"] or "its own layout")
+    if summary["unused_fields"]:
+        log.info("  Fields not used: %s.", listed(summary["unused_fields"]))
+    if prepared.label_names:
+        log.info("  Labels: %s.", listed(prepared.label_names))
+    if prepared.has_background:
+        log.info("  %s dialogues have a background.", f"{summary['with_background']:,}")
+    for remark, count in summary["remarks"].items():
+        log.info("  %s %s.", f"{count:,}", remark)
     if source.ignored:
         more = len(source.ignored) - _MOST_NAMES
         log.info("Not read: %s%s.", ", ".join(source.ignored[:_MOST_NAMES]), f" and {more} more" if more > 0 else "")

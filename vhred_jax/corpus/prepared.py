@@ -6,9 +6,9 @@ import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import sentencepiece
@@ -20,11 +20,14 @@ from vhred_jax.corpus.chunks import Spelling, WordChunk
 from vhred_jax.corpus.in_memory import Dialogues, source_in_memory
 from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.records import Record, Skipped, as_bytes, json_line
-from vhred_jax.corpus.sources import UNSPLIT, Source, open_source
+from vhred_jax.corpus.sources import Source, open_source
+from vhred_jax.corpus.split_names import UNSPLIT
 from vhred_jax.corpus.splits import splits_to_make
 from vhred_jax.corpus.tokenizers import END, TOKENIZERS, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.errors import UserError
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Prepared:
         return json.loads((self.folder / scan.SUMMARY).read_text())
 
     @functools.cached_property
-    def _labels(self) -> dict[str, np.ndarray]:
-        with np.load(self.folder / scan.LABELS, allow_pickle=False) as stored:
+    def _assignment(self) -> dict[str, np.ndarray]:
+        with np.load(self.folder / scan.ASSIGNMENT, allow_pickle=False) as stored:
             return dict(stored)
 
     @property
@@ -62,22 +65,35 @@ class Prepared:
         """Whether the source is in one piece, so that its training, validation and test splits are all ours."""
         return "test" in self.made_splits
 
+    @property
+    def label_names(self) -> list[str]:
+        """Those that the reading names or, if it names none, all that our own format gives."""
+        return self.summary["label_names"]
+
+    @property
+    def has_background(self) -> bool:
+        return self.summary["with_background"] > 0
+
     def size(self, split: str) -> int:
         return self.summary["splits"][split]["dialogues"]
 
-    def fingerprints(self, with_speakers: bool = False) -> dict[str, str]:
-        """A hash of each split's text and order, whatever files it came from; and one of who speaks."""
+    def fingerprints(
+        self, with_speakers: bool = False, with_labels: bool = False, with_background: bool = False
+    ) -> dict[str, str]:
+        """A hash of each split's text and order, whatever files it came from; and one of each thing asked for."""
         found = {split: self.summary["splits"][split]["sha256"] for split in SPLITS}
         if with_speakers:
-            sha256 = hashlib.sha256()
-            for names in itertools.chain.from_iterable(map(self.speakers, SPLITS)):
-                sha256.update(as_bytes(names) + b"\n")
-            found["speaker"] = sha256.hexdigest()
+            found["speaker"] = _sha256_of(as_bytes(names) for split in SPLITS for names in self.speakers(split))
+        if with_labels:
+            labels = (each for split in SPLITS for each in self.labels(split))
+            found["label"] = _sha256_of(json.dumps(each, sort_keys=True).encode() for each in labels)
+        if with_background:
+            found["background"] = _sha256_of(as_bytes(texts) for split in SPLITS for texts in self.background(split))
         return found
 
     def seen(self, split: str) -> np.ndarray:
         """[the split's dialogues] whether each has a duplicate or near-duplicate in the training split."""
-        return self._labels["seen"][self._members(split)]
+        return self._assignment["seen"][self._members(split)]
 
     def require_replies(self, split: str | None = None) -> None:
         if not any(map(self.size, SPLITS)):
@@ -85,23 +101,29 @@ class Prepared:
         if split and not self.size(split):
             raise UserError(f"{self.source.name} has no {split} split with a dialogue of two turns or more.")
 
-    def records(self, split: str, with_speakers: bool = False) -> Iterator[Record]:
+    def records(
+        self, split: str, with_speakers: bool = False, with_labels: bool = False, with_background: bool = False
+    ) -> Iterator[Record]:
         """The split's dialogues from the cache, with each run of white space as one space."""
+        records = (record for chunk in self._chunks(split) for record in chunk.records())
         if with_speakers:
-            pairs = zip(self.records(split), self.speakers(split), strict=True)
-            yield from (record._replace(speakers=names) for record, names in pairs)
-            return
-        for chunk in self._chunks(split):
-            yield from chunk.records()
+            records = (each._replace(speakers=names) for each, names in zip(records, self.speakers(split), strict=True))
+        if with_labels:
+            records = (each._replace(labels=labels) for each, labels in zip(records, self.labels(split), strict=True))
+        if with_background:
+            pairs = zip(records, self.background(split), strict=True)
+            records = (each._replace(background=texts) for each, texts in pairs)
+        return records
 
     def original_records(self) -> Iterator[tuple[str, Record]]:
         """Every dialogue from the source again, text unchanged, with the split that it falls in."""
-        for label, (_, record) in zip(self._labels["label"].tolist(), self.source.records(Skipped()), strict=True):
-            yield SPLITS[label], record
+        labels = iter(self._assignment["label"].tolist())
+        for _, record in self.source.records(Skipped()):  # which ends in an error if the source has grown
+            yield SPLITS[next(labels, 0)], record
 
     def splits_in_use(self) -> list[str]:
         """Those that `original_records` gives."""
-        return [SPLITS[label] for label in np.unique(self._labels["label"])]
+        return [SPLITS[label] for label in np.unique(self._assignment["label"])]
 
     def fit_tokenizer(self, kind: str, size: int) -> Tokenizer:
         """Fitted on the training split alone."""
@@ -133,15 +155,30 @@ class Prepared:
         }
 
     def speakers(self, split: str) -> Iterator[list[str]]:
-        """For each of the split's dialogues, who speaks each turn. Read apart, since few runs ask."""
+        """For each of the split's dialogues, who speaks each turn."""
+        return self._read_apart("speakers", split, lambda record: record.speaker_names[: len(record.turns)])
+
+    def labels(self, split: str) -> Iterator[dict[str, list[str]]]:
+        """For each of the split's dialogues, each of `label_names` for each turn; "" where a turn has none."""
+
+        def labels_of(record: Record) -> dict[str, list[str]]:
+            count = len(record.turns)
+            return {name: list(record.labels.get(name, [""] * count)[:count]) for name in self.label_names}
+
+        return self._read_apart("labels", split, labels_of)
+
+    def background(self, split: str) -> Iterator[list[str]]:
+        """For each of the split's dialogues, the texts to read before it."""
+        return self._read_apart("background", split, lambda record: list(record.background))
+
+    def _read_apart(self, kind: str, split: str, value_of: Callable[[Record], T]) -> Iterator[T]:
+        """What few runs ask for is cached by a pass of its own."""
 
         def build(folder: Path) -> None:
-            with (folder / "speakers.jsonl").open("w", encoding="utf-8") as file:
-                file.writelines(
-                    json_line(each.speaker_names[: len(each.turns)]) for _, each in self.source.records(Skipped())
-                )
+            with (folder / "values.jsonl").open("w", encoding="utf-8") as file:
+                file.writelines(json_line(value_of(record)) for _, record in self.source.records(Skipped()))
 
-        with (cached("speakers", self.folder.name, build) / "speakers.jsonl").open(encoding="utf-8") as file:
+        with (cached(kind, self.folder.name, build) / "values.jsonl").open(encoding="utf-8") as file:
             yield from map(json.loads, itertools.compress(file, self._members(split)))
 
     def _word_counts(self) -> dict[str, int]:
@@ -152,7 +189,7 @@ class Prepared:
         return (chunk.chosen(members[places]) for chunk, places in scan.chunks_in(self.folder))
 
     def _members(self, split: str) -> np.ndarray:
-        return self._labels["has_reply"] & (split == UNSPLIT or self._labels["label"] == SPLITS.index(split))
+        return self._assignment["has_reply"] & (split == UNSPLIT or self._assignment["label"] == SPLITS.index(split))
 
     def _write_tokens(self, tokenizer: Tokenizer, dtype: np.dtype, folder: Path) -> None:
         members = {split: self._members(split) for split in SPLITS}
@@ -175,6 +212,13 @@ class Prepared:
                         file.write(array.data)
             for tokens_file, *_ in files.values():
                 tokens_file.write(np.array([END], dtype).data)
+
+
+def _sha256_of(lines: Iterable[bytes]) -> str:
+    sha256 = hashlib.sha256()
+    for line in lines:
+        sha256.update(line + b"\n")
+    return sha256.hexdigest()
 
 
 def prepare(name: str, reading: Reading) -> Prepared:

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import types
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ class Record(NamedTuple):
     thread: str = ""  # dialogues of one thread share turns, so they must stay in one split
     references: Sequence[Sequence[str]] = ()  # for each turn, the replies to it that are held to be good
     speakers: Sequence[object] = ()  # of each turn, as the source gives them. A context may name the next one too
+    labels: Mapping[str, Sequence[str]] = types.MappingProxyType({})  # by name, like `speakers`; "" where there is none
+    background: Sequence[str] = ()  # a persona or a document, which is read before the dialogue and never scored
 
     @property
     def speaker_names(self) -> list[str]:
@@ -43,35 +46,69 @@ class Record(NamedTuple):
         return {name: list(value) for name in ("distractors", "references") if (value := getattr(self, name))}
 
     def before(self, turn: int) -> "Record":
-        """The context of this turn, with who speaks it."""
-        return Record(self.turns[:turn], speakers=self.speakers[: turn + 1])
+        """The context of this turn, with its speaker and labels."""
+        labels = {name: values[: turn + 1] for name, values in self.labels.items()}
+        return Record(self.turns[:turn], speakers=self.speakers[: turn + 1], labels=labels, background=self.background)
 
     def references_for(self, turn: int) -> list[str]:
         """What a reply in this turn's place is compared with: the turn itself, unless the corpus lists others."""
         return list((turn <= len(self.references) and self.references[turn - 1]) or [self.turns[turn]])
 
-    def to_line(self, with_speakers: bool = False) -> str:
-        return json_line(self.to_json(with_speakers))
+    def to_line(
+        self,
+        with_speakers: bool = False,
+        with_labels: bool = False,
+        with_background: bool = False,
+        with_thread: bool = False,
+    ) -> str:
+        return json_line(self.to_json(with_speakers, with_labels, with_background, with_thread))
 
-    def to_json(self, with_speakers: bool = False) -> dict[str, Any]:
-        speakers = {"speakers": self.speaker_names} if with_speakers and any(self.speaker_names) else {}
-        return {"turns": self.turns} | self.extras | speakers
+    def to_json(
+        self,
+        with_speakers: bool = False,
+        with_labels: bool = False,
+        with_background: bool = False,
+        with_thread: bool = False,
+    ) -> dict[str, Any]:
+        fields = {"turns": self.turns} | self.extras
+        if with_speakers and any(self.speaker_names):
+            fields["speakers"] = self.speaker_names
+        if with_labels and self.labels:
+            fields["labels"] = {name: list(values) for name, values in self.labels.items()}
+        if with_background and self.background:
+            fields["background"] = list(self.background)
+        if with_thread and self.thread:
+            fields["thread"] = self.thread
+        return fields
 
 
-Given = Sequence[str] | Mapping[str, Sequence[str]] | Record  # a dialogue from a program
+Given = Sequence[str] | Mapping[str, Any] | Record  # a dialogue from a program
 
 
 def checked_record(given: Given) -> Record:
-    """A list of turns, or `{"turns": [...], "speakers": [...]}`."""
+    """A list of turns, or `{"turns": [...]}` with any of "speakers", "labels" and "background"."""
     if isinstance(given, Record):
         return given
     if not isinstance(given, Mapping) or "turns" not in given:
         return Record(checked_dialogue(given))  # type: ignore[arg-type]
     turns = checked_dialogue(given["turns"])
-    speakers = given.get("speakers", [""] * len(turns))
-    if isinstance(speakers, str) or not isinstance(speakers, Sized) or len(speakers) - len(turns) not in (0, 1):
+    speakers, labels = given.get("speakers", [""] * len(turns)), given.get("labels") or {}
+    if not _has_one_a_turn(speakers, turns):
         raise UserError('"speakers" must list a name for each turn, and in a context may add who replies.')
-    return Record(turns, speakers=list(speakers))
+    if not isinstance(labels, Mapping) or not all(_has_one_a_turn(values, turns) for values in labels.values()):
+        raise UserError('"labels" must list a value for each turn, as in {"act": ["question", "inform"]}.')
+    background = given.get("background") or []
+    return Record(
+        turns,
+        speakers=list(speakers),
+        labels={str(name): ["" if each is None else str(each) for each in values] for name, values in labels.items()},
+        background=checked_dialogue([background] if isinstance(background, str) else background),
+    )
+
+
+def _has_one_a_turn(values: object, turns: Dialogue) -> bool:
+    """A context may have one more, for its reply."""
+    return isinstance(values, Sized) and not isinstance(values, str) and len(values) - len(turns) in (0, 1)
 
 
 def checked_dialogue(turns: Sequence[str]) -> Dialogue:
@@ -92,15 +129,3 @@ def as_bytes(turns: Iterable[str]) -> bytes:
 def json_line(value: object) -> str:
     line = _ENCODER.encode(value)
     return (line if line.isascii() else line.translate(_LINE_BREAKS)) + "\n"
-
-
-def merge_speakers(messages: Iterable[tuple[object, str]]) -> Record:
-    """From (speaker, text) pairs. A named speaker's consecutive messages make one turn."""
-    turns: list[list[str]] = []
-    speakers: list[object] = []
-    for speaker, text in messages:
-        if speaker in (None, "") or not speakers or speaker != speakers[-1]:
-            turns.append([])
-            speakers.append(speaker)
-        turns[-1].append(text)
-    return Record([" ".join(texts) for texts in turns], speakers=speakers)

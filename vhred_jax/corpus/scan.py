@@ -13,12 +13,18 @@ import numpy as np
 
 from vhred_jax.config import SPLITS
 from vhred_jax.corpus.chunks import WordChunk
+from vhred_jax.corpus.decisions import DecisionLog
 from vhred_jax.corpus.duplicates import Prints, seen_in
 from vhred_jax.corpus.records import Record, Skipped, as_bytes
 from vhred_jax.corpus.sources import UNSPLIT, Source
 from vhred_jax.corpus.splits import hold_out, splits_to_make
 
-SUMMARY, LABELS, WORD_COUNTS, TRAINING_PRINTS = "summary.json", "labels.npz", "word_counts.json", "training_prints.npz"
+SUMMARY, ASSIGNMENT, WORD_COUNTS, TRAINING_PRINTS = (
+    "summary.json",
+    "splits.npz",
+    "word_counts.json",
+    "training_prints.npz",
+)
 
 _CHUNK_CHARACTERS = 2**23
 _MOST_WORD_TYPES = 2_000_000  # later ones go uncounted; reached by text without spaces, where each turn is a word
@@ -36,11 +42,14 @@ class _Marks(NamedTuple):
 
 def scan(source: Source, folder: Path) -> None:
     skipped: Skipped = collections.Counter()
-    chunk_marks, chunk_prints = [], []
+    decisions, chunk_marks, chunk_prints = DecisionLog(), [], []
+    label_names, with_background = dict.fromkeys(source.reading.label_names), 0
     with ThreadPoolExecutor(1) as beside:
         saving = None
-        for number, batch in enumerate(_batches(source.records(skipped))):
+        for number, batch in enumerate(_batches(source.records(skipped, decisions.add))):
             records = [record for _, record in batch]
+            label_names |= {name: None for record in records for name in record.labels}
+            with_background += sum(bool(record.background) for record in records)
             if saving:
                 saving.result()
             saving = beside.submit(_save_chunk, records, folder / f"chunk-{number:06}.npz")
@@ -63,16 +72,17 @@ def scan(source: Source, folder: Path) -> None:
     for split in SPLITS[1:]:
         if split not in made and members[split].any():
             seen[members[split]] = seen_in(training, prints.chosen(members[split]))
-    np.savez(folder / LABELS, label=label, has_reply=marks.has_reply, seen=seen)
+    np.savez(folder / ASSIGNMENT, label=label, has_reply=marks.has_reply, seen=seen)
 
-    figures = _figures(folder, members)
+    statistics = _split_statistics(folder, members)
     for split, mask in members.items():
-        figures[split] |= {
+        statistics[split] |= {
             "seen": int(seen[mask].sum()),
             "sha256": hashlib.sha256(marks.text[mask].tobytes()).hexdigest(),
         }
-    summary = {"splits": figures, "made": made, "skipped": +skipped, "without_reply": int((~marks.has_reply).sum())}
-    (folder / SUMMARY).write_text(json.dumps(summary))
+    summary = {"splits": statistics, "made": made, "skipped": +skipped, "without_reply": int((~marks.has_reply).sum())}
+    extras = {"label_names": list(label_names), "with_background": with_background}
+    (folder / SUMMARY).write_text(json.dumps(summary | extras | decisions.to_json()))
 
 
 def chunks_in(folder: Path) -> Iterator[tuple[WordChunk, slice]]:
@@ -107,15 +117,15 @@ def _marks(batch: list[tuple[str, Record]]) -> _Marks:
     )
 
 
-def _figures(folder: Path, members: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+def _split_statistics(folder: Path, members: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
     """Each split's sizes and its words that training lacks. Also stores the training split's word counts."""
     counts: dict[str, dict[str, int]] = {split: {} for split in SPLITS}
-    figures: dict[str, dict[str, Any]] = {
+    statistics: dict[str, dict[str, Any]] = {
         split: dict.fromkeys(("dialogues", "turns", "words", "longest_dialogue", "longest_turn"), 0) for split in SPLITS
     }
     for chunk, places in chunks_in(folder):
         for split, mask in members.items():
-            part, known, sizes = chunk.chosen(mask[places]), counts[split], figures[split]
+            part, known, sizes = chunk.chosen(mask[places]), counts[split], statistics[split]
             has_room = len(known) < _MOST_WORD_TYPES
             for word, count in part.word_counts():
                 if has_room or word in known:
@@ -126,8 +136,8 @@ def _figures(folder: Path, members: dict[str, np.ndarray]) -> dict[str, dict[str
             sizes["longest_dialogue"] = int(part.dialogue_lengths.max(initial=sizes["longest_dialogue"]))
             sizes["longest_turn"] = int(part.turn_lengths.max(initial=sizes["longest_turn"]))
     for split in SPLITS:
-        figures[split]["unknown_words"] = sum(
+        statistics[split]["unknown_words"] = sum(
             count for word, count in counts[split].items() if word not in counts["train"]
         )
     (folder / WORD_COUNTS).write_text(json.dumps(counts["train"]))
-    return figures
+    return statistics

@@ -3,47 +3,35 @@
 import dataclasses
 import functools
 import hashlib
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from vhred_jax.config import BUILT_IN_CORPUS, Reading
-from vhred_jax.config.reading import FORMAT_NAMES
-from vhred_jax.corpus.documents import Document, documents_in
-from vhred_jax.corpus.formats.base import Format, Input, filled
-from vhred_jax.corpus.formats.cornell import SEPARATOR
-from vhred_jax.corpus.formats.plain_text import PLAIN_TEXT
-from vhred_jax.corpus.formats.registry import FORMATS, format_of
+from vhred_jax.config import BUILT_IN_CORPUS, SPLITS, Reading
+from vhred_jax.corpus.documents import Document, changed_while_read, documents_in
+from vhred_jax.corpus.folders import Chooser, File, partners_of
+from vhred_jax.corpus.formats import chat, cornell
+from vhred_jax.corpus.formats.base import Decisions, Input, filled
+from vhred_jax.corpus.formats.names import listed
+from vhred_jax.corpus.formats.registry import format_of, unclear_format
 from vhred_jax.corpus.formats.rows import is_parquet
-from vhred_jax.corpus.permissions import PUBLIC, mode_allowed_by
+from vhred_jax.corpus.formats.tabs import PARALLEL
+from vhred_jax.corpus.permissions import PRIVATE, PUBLIC, mode_allowed_by
 from vhred_jax.corpus.records import Record, Skipped
+from vhred_jax.corpus.split_names import UNSPLIT, split_named_by
 from vhred_jax.errors import UserError
 
-UNSPLIT = "all"
 TFDS_PREFIX = "tfds:"
-
-_SPLIT_OF_WORD = (
-    dict.fromkeys(("train", "training"), "train")
-    | dict.fromkeys(("validation", "valid", "val", "dev", "devel", "development"), "validation")
-    | dict.fromkeys(("test", "testing"), "test")
-)
-_ABOUT_THE_CORPUS = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|citation)\b.*|(schema|dialog_acts|dataset_infos?)\.json"
-    r"|.*\.(md|pdf|html?|py|sh|ipynb|png|jpe?g)"
-)
-_BESIDE_CONVOKIT = re.compile(r"(speakers|users|conversations|corpus|index)\.json|info\..*")
-_LABELS_ONLY = re.compile(r"[\d\s]*")
 
 
 class Part(NamedTuple):
-    """A file of dialogues, or a split of a TensorFlow dataset."""
+    """A file of dialogues, or one split of a file or of a TensorFlow dataset."""
 
     name: str
     format: str
     split: str
     sha256: str
-    read: Callable[[Skipped], Iterator[Record]]
+    read: Callable[[Input], Iterator[Record]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,14 +42,26 @@ class Source:
     ignored: list[str]  # files that are not read, each with the reason
     file_mode: int = PUBLIC  # the widest for anything made from it
 
-    def records(self, skipped: Skipped) -> Iterator[tuple[str, Record]]:
+    def records(
+        self, skipped: Skipped, on_decided: Callable[[Decisions], None] | None = None
+    ) -> Iterator[tuple[str, Record]]:
         """Every dialogue, text unchanged, with the split that the source gives it."""
+        unmet, fields = list(self.reading.label_names), dict[str, None]()
         for part in self.parts:
-            record = None
-            for record in part.read(skipped):
+            record, decided = None, Decisions()
+            for record in part.read(Input(part.name, self.reading, skipped, decided)):
+                if unmet:
+                    unmet = [name for name in unmet if not any(record.labels.get(name, ()))]
                 yield part.split, record
             if record is None and not any(other.split == part.split for other in self.parts if other is not part):
-                raise UserError(f"{part.name} is empty: it holds no dialogues.")
+                left_out = ", ".join(f"{count:,} {what}" for what, count in skipped.items() if count)
+                raise UserError(f"{part.name} is empty: it holds no dialogues{left_out and f', only {left_out}'}.")
+            fields |= decided.fields
+            if on_decided:
+                on_decided(decided)
+        if unmet:
+            found = f"Its fields are {listed(fields)}" if fields else "It has no fields besides its turns"
+            raise UserError(f"--labels names {unmet[0]!r}, which no turn of {self.name} has. {found}.")
 
     @property
     def given_splits(self) -> list[str]:
@@ -76,21 +76,20 @@ def open_source(name: str, reading: Reading) -> Source:
         return _tfds_source(name, reading)
     if not name or not path.exists():
         raise UserError(f"{name!r} does not exist. Give a file, a folder, a zip, tfds:NAME or `{BUILT_IN_CORPUS}`.")
-    documents = documents_in(path, reading.encoding)
-    mode = mode_allowed_by(filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path])
-    if len(documents) == 1 and documents[0].name == str(path):
-        if is_parquet(documents[0]) or SEPARATOR not in "".join(documents[0].head[:5]):
-            return Source(name, reading, [_part(documents[0], UNSPLIT, documents, reading)], [], mode)
-        # Either of Cornell's two files stands for both.
-        beside = [each for each in sorted(path.parent.glob("[mM][oO][vV][iI][eE]*")) if each.is_file() and each != path]
-        documents += [document for each in beside for document in documents_in(each, reading.encoding)]
-        mode &= mode_allowed_by(beside)
-    return dataclasses.replace(_collection(name, documents, reading), file_mode=mode)
+    chooser = Chooser(reading)
+    documents = chooser.documents_in_folder(path) if path.is_dir() else documents_in(path, reading.encoding)
+    if [each.name for each in documents] == [str(path)]:
+        return _source(name, _single_file(path, documents[0], reading), reading, [])
+    if not (files := chooser.files_among(documents)):
+        only = f", only {', '.join(chooser.ignored[:5])}" if chooser.ignored else ""
+        raise UserError(f"{name} holds no file of dialogues{only}.")
+    return _source(name, files, reading, chooser.ignored)
 
 
-def source_of_documents(name: str, documents: list[Document], reading: Reading, file_mode: int) -> Source:
-    parts = [_part(each, split_named_by(each.path), documents, reading) for each in documents]
-    return Source(name, reading, _in_split_order(parts), [], file_mode)
+def source_of_documents(name: str, documents: list[Document], reading: Reading) -> Source:
+    """Each is a split, or the only one."""
+    files = [File(each, format_of(each, reading), split_named_by(each.path), {}) for each in documents]
+    return _source(name, files, reading, [])
 
 
 def located(source: str) -> str:
@@ -99,101 +98,67 @@ def located(source: str) -> str:
     return str(Path(source).expanduser().absolute()) if is_path else source
 
 
-def split_named_by(path: PurePosixPath) -> str:
-    """The innermost name that has exactly one split's word in it decides: `dev/a.json`, `ubuntu_train.csv`."""
-    for name in reversed(path.parts):
-        splits = {_SPLIT_OF_WORD[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_OF_WORD}
-        if len(splits) == 1:
-            return splits.pop()
-    return UNSPLIT
+def _single_file(path: Path, document: Document, reading: Reading) -> list[File]:
+    found = format_of(document, reading)
+    if partners := [each for file in partners_of(path, document) for each in documents_in(file, reading.encoding)]:
+        files = Chooser(reading).files_among([document, *partners])
+        if whole := [file._replace(split=UNSPLIT) for file in files if file.companions]:
+            return whole
+    if found is cornell.CORNELL or (not found and cornell.is_lines(document)):
+        raise UserError(f"{document.name} is half of a corpus: movie_lines.txt goes with movie_conversations.txt.")
+    return [File(document, found, UNSPLIT, {})]
 
 
-def _part(document: Document, split: str, documents: list[Document], reading: Reading) -> Part:
+def _source(name: str, files: list[File], reading: Reading, ignored: list[str]) -> Source:
+    parts = [part for file in files for part in _parts(file)]
+    if UNSPLIT in (splits := {part.split for part in parts}) and len(splits) > 1:  # beside a file keyed by split
+        parts = [part._replace(split="train") if part.split == UNSPLIT else part for part in parts]
+    on_disk = {each.file for file in files for each in (file.document, *file.companions.values())}
+    mode = PRIVATE if None in on_disk else mode_allowed_by(filter(None, on_disk))
+    return Source(name, reading, _in_split_order(parts), ignored, mode)
+
+
+def _parts(file: File) -> list[Part]:
+    document, found = file.document, file.format
     if not is_parquet(document) and not filled(document.head) and not any(map(str.strip, document.lines())):
         raise UserError(f"{document.name} is empty: it holds no dialogues.")
-    if not (found := format_of(document, reading)):
-        raise UserError(
-            f"{document.name}: the format is not clear. It is not JSON, and has no turn markers, table header or "
-            f"blank lines between dialogues. Name it with --format ({', '.join(FORMAT_NAMES)})."
+    if not found:
+        raise unclear_format(document)
+    if found is PARALLEL and not file.companions:
+        raise UserError(f"{document.name} has no file of replies beside it, as train.src has train.tgt.")
+    documents = [document, *file.companions.values()]
+
+    def read(key: str, given: Input) -> Iterator[Record]:
+        given.decided.flags["format"] = found.name
+        if not is_parquet(document):
+            given.decided.flags["encoding"] = document.encoding
+        yield from found.read(
+            document, given._replace(thread=str(document.path), split=key, companions=file.companions)
         )
-    companion = _companion(document, found, documents)
+        for each in documents:
+            each.require_unchanged()
 
-    def read(skipped: Skipped) -> Iterator[Record]:
-        return found.read(Input(document, reading, skipped, companion))
-
-    return Part(document.name, found.name, split, document.sha256 + (companion.sha256 if companion else ""), read)
-
-
-def _companion(document: Document, found: Format, documents: list[Document]) -> Document | None:
-    if not found.is_companion:
-        return None
-    beside = [each for each in documents if each.path.parent == document.path.parent and found.is_companion(each)]
-    if len(beside) != 1:
-        raise UserError(f"{document.name} needs exactly one movie_lines.txt beside it, and has {len(beside)}.")
-    return beside[0]
-
-
-def _collection(name: str, documents: list[Document], reading: Reading) -> Source:
-    """Of a folder's or zip's files, those that hold dialogues: the ones named for a split, if any are."""
-    ignored: list[str] = []
-
-    def keep(candidates: list[Document], is_kept: Callable[[Document], object], reason: str) -> list[Document]:
-        verdicts = [(each, is_kept(each)) for each in candidates]
-        ignored.extend(f"{each.path} ({reason})" for each, kept in verdicts if not kept)
-        return [each for each, kept in verdicts if kept]
-
-    convokit = {each.path.parent for each in documents if each.path.name.lower().startswith("utterances.json")}
-
-    def could_hold_dialogues(document: Document) -> bool:
-        file_name = document.path.name.lower()
-        if _ABOUT_THE_CORPUS.fullmatch(file_name) or (
-            document.path.parent in convokit and _BESIDE_CONVOKIT.fullmatch(file_name)
-        ):
-            return False
-        text = "" if is_parquet(document) else "".join(document.head).strip()
-        return not (text and _LABELS_ONLY.fullmatch(text))
-
-    files = keep(documents, could_hold_dialogues, "not dialogues")
-    if any(split_named_by(each.path) != UNSPLIT for each in files):
-        files = keep(files, lambda each: split_named_by(each.path) != UNSPLIT, "no split in its name")
-    first_copies = {(split_named_by(each.path), each.sha256): each for each in reversed(files)}
-    files = keep(files, lambda each: first_copies[split_named_by(each.path), each.sha256] is each, "a copy")
-    is_companion = [each.is_companion for each in FORMATS.values() if each.is_companion]
-    files = [each for each in files if is_parquet(each) or not any(test(each) for test in is_companion)]
-
-    # Among files in a definite format, loose text is a note. Otherwise each file must be readable.
-    formats = {each: format_of(each, reading) for each in files}
-    definite = {split_named_by(each.path) for each in files if formats[each] not in (None, PLAIN_TEXT)}
-    files = keep(
-        files,
-        lambda each: formats[each] not in (None, PLAIN_TEXT) or split_named_by(each.path) not in definite,
-        "not dialogues",
-    )
-    if not files:
-        raise UserError(
-            f"{name} holds no file of dialogues" + (f", only {', '.join(ignored[:5])}." if ignored else ".")
-        )
-    parts = [_part(each, split_named_by(each.path), documents, reading) for each in files]
-    return Source(name, reading, _in_split_order(parts), ignored)
+    sha256 = "".join(each.sha256 for each in documents)
+    keys = chat.split_keys(document) if found is chat.JSON else []
+    splits = {key: split_named_by(PurePosixPath(key)) for key in keys} or {"": file.split}
+    return [
+        Part(document.name, found.name, split, sha256 + key, functools.partial(read, key))
+        for key, split in splits.items()
+    ]
 
 
 def _in_split_order(parts: list[Part]) -> list[Part]:
-    return sorted(parts, key=lambda part: ("train", "validation", "test", UNSPLIT).index(part.split))
+    return sorted(parts, key=lambda part: (*SPLITS, UNSPLIT).index(part.split))
 
 
 def _chitchat() -> Part:
     import chitchat_dataset  # only here, so that training from a file works without it
 
-    def read(skipped: Skipped) -> Iterator[Record]:
+    def read(given: Input) -> Iterator[Record]:
         return (Record(list(turns)) for turns in chitchat_dataset.ConversationDataset())
 
-    return Part(
-        BUILT_IN_CORPUS,
-        "built-in",
-        UNSPLIT,
-        _sha256_of([Path(chitchat_dataset.__file__).with_name("dataset.json")]),
-        read,
-    )
+    sha256 = _sha256_of([Path(chitchat_dataset.__file__).with_name("dataset.json")])
+    return Part(BUILT_IN_CORPUS, "built-in", UNSPLIT, sha256, read)
 
 
 def _tfds_source(name: str, reading: Reading) -> Source:
@@ -202,23 +167,21 @@ def _tfds_source(name: str, reading: Reading) -> Source:
     folder = (
         tfds.find_prepared(name.removeprefix(TFDS_PREFIX)) if name.startswith(TFDS_PREFIX) else Path(name).expanduser()
     )
-    parts = [
-        Part(
-            f"{name} ({split})",
-            "tfds",
-            split_named_by(PurePosixPath(split)),
-            _sha256_of(shards),
-            functools.partial(tfds.read_shards, folder, shards, reading.text_column),
-        )
-        for split, shards in tfds.shards_of(folder).items()
-    ]
-    named = [part for part in parts if part.split != UNSPLIT] or parts
+
+    def part(split: str, shards: list[Path]) -> Part:
+        def read(given: Input) -> Iterator[Record]:
+            yield from tfds.read_shards(folder, shards, given)
+            if _sha256_of(shards) != sha256:
+                raise changed_while_read(name)
+
+        sha256 = _sha256_of(shards)
+        return Part(f"{name} ({split})", "tfds", split_named_by(PurePosixPath(split)), sha256, read)
+
+    parts = [part(split, shards) for split, shards in tfds.shards_of(folder).items()]
+    named = [each for each in parts if each.split != UNSPLIT] or parts
+    ignored = [f"{each.name} (no split in its name)" for each in parts if each not in named]
     return Source(
-        name,
-        reading,
-        _in_split_order(named),
-        [f"{part.name} (no split in its name)" for part in parts if part not in named],
-        mode_allowed_by(filter(Path.is_file, folder.iterdir())),
+        name, reading, _in_split_order(named), ignored, mode_allowed_by(filter(Path.is_file, folder.iterdir()))
     )
 
 

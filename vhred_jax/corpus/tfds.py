@@ -1,22 +1,23 @@
 """TensorFlow Datasets, read and written without TensorFlow. Nothing is ever downloaded."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import struct
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from vhred_jax.corpus.formats.chat import record_of
-from vhred_jax.corpus.records import Record, Skipped
+from vhred_jax.corpus.formats.base import Input
+from vhred_jax.corpus.formats.shapes import read_rows
+from vhred_jax.corpus.records import Record
 from vhred_jax.errors import UserError
 
-_FEATURES = ("turns", "distractors", "references", "speakers")
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
@@ -27,8 +28,8 @@ def find_prepared(name: str) -> Path:
     found = [path for path in found if re.fullmatch(r"\d+\.\d+\.\d+", path.name) and version in ("", path.name)]
     if not found:
         raise UserError(
-            f"tfds:{name} is not prepared in {_data_folder()}. Set TFDS_DATA_DIR, or run "
-            f"`tfds build {dataset} --file_format=array_record`."
+            f"tfds:{name} is not prepared in {_data_folder()}. Set TFDS_DATA_DIR to where it is, or download it with "
+            f'python -c "import tensorflow_datasets as tfds; tfds.data_source({name!r})"'
         )
     if len(configs := sorted({path.parent.name for path in found})) > 1:
         raise UserError(f"tfds:{name} has the configs {', '.join(configs)}. Choose one: tfds:{dataset}/{configs[0]}.")
@@ -40,34 +41,50 @@ def shards_of(folder: Path) -> dict[str, list[Path]]:
     return {str(name): [Path(path) for path in split.filepaths] for name, split in _info(folder).splits.items()}
 
 
-def read_shards(folder: Path, shards: list[Path], key: str, skipped: Skipped) -> Iterator[Record]:
+def read_shards(folder: Path, shards: list[Path], given: Input) -> Iterator[Record]:
     features = _info(folder).features
-    for shard in shards:
-        try:
-            for serialized in _array_records(shard) if ".array_record" in shard.name else _tfrecords(shard):
-                yield record_of(_plain(features.deserialize_example_np(serialized)), key, skipped)
-        except UserError as problem:
-            raise UserError(f"{shard}: {problem}. Name the feature that lists the turns with --text_column.") from None
-        except Exception as error:  # protobuf and ArrayRecord each have their own types
-            raise UserError(f"{shard} cannot be read: {error}") from None
+
+    def examples() -> Iterator[Any]:
+        for shard in shards:
+            try:
+                for serialized in _array_records(shard) if ".array_record" in shard.name else _tfrecords(shard):
+                    yield _plain(features.deserialize_example_np(serialized))
+            except Exception as error:  # protobuf and ArrayRecord each have their own types
+                raise UserError(f"{shard} cannot be read: {error}") from None
+
+    return read_rows(lambda: enumerate(examples(), 1), given)
 
 
-def write_dataset(name: str, splits: Mapping[str, Iterable[Record]], with_speakers: bool) -> Path:
+def write_dataset(
+    name: str,
+    splits: Mapping[str, Iterable[Record]],
+    with_speakers: bool,
+    label_names: Sequence[str] = (),
+    with_background: bool = False,
+) -> Path:
     """Build the dataset in TFDS's data folder, in the order given."""
     if not _NAME.fullmatch(name):
         raise UserError(f"tfds:{name} is not a dataset name: use lower-case letters, digits and underscores.")
+    if not importlib.util.find_spec("array_record"):
+        raise UserError("Writing a TensorFlow dataset needs ArrayRecord: pip install array-record.")
     root = _data_folder()
-    if any((root / name).glob("**/dataset_info.json")):
+    if any(not path.is_dir() for path in (root / name).rglob("*")):  # TFDS deletes what it takes for its own
         raise UserError(f"{root / name} already exists. Choose another name, or delete it.")
-    features = _FEATURES if with_speakers else _FEATURES[:-1]
+    texts = tfds.features.Sequence(tfds.features.Text())
+    features: dict[str, Any] = dict.fromkeys(("turns", "distractors", "references"), texts)
+    if with_speakers:
+        features["speakers"] = texts
+    if label_names:
+        features["labels"] = dict.fromkeys(label_names, texts)
+    if with_background:
+        features["background"] = texts
 
     class Dialogues(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self) -> tfds.core.DatasetInfo:
-            texts = {key: tfds.features.Sequence(tfds.features.Text()) for key in features}
             return tfds.core.DatasetInfo(
-                builder=self, features=tfds.features.FeaturesDict(texts), disable_shuffling=True
+                builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True
             )
 
         def _split_generators(self, dl_manager: object) -> dict[str, Any]:
@@ -75,15 +92,25 @@ def write_dataset(name: str, splits: Mapping[str, Iterable[Record]], with_speake
 
         def _generate_examples(self, records: Iterable[Record]) -> Iterator[tuple[int, dict[str, Any]]]:
             for number, record in enumerate(records):
-                references = ["\n".join(" ".join(text.split()) for text in each) for each in record.references]
-                values = (record.turns, list(record.distractors), references, record.speaker_names)
-                yield number, dict(zip(features, values, strict=False))
+                example = _example(record, label_names)
+                yield number, {key: example[key] for key in features}
 
     Dialogues.name = name
     builder = Dialogues(data_dir=root, file_format="array_record")
     with contextlib.redirect_stdout(sys.stderr):
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     return Path(builder.data_dir)
+
+
+def _example(record: Record, label_names: Sequence[str]) -> dict[str, Any]:
+    return {
+        "turns": record.turns,
+        "distractors": list(record.distractors),
+        "references": ["\n".join(" ".join(text.split()) for text in each) for each in record.references],
+        "speakers": record.speaker_names,
+        "labels": {name: list(record.labels.get(name, [""] * len(record.turns))) for name in label_names},
+        "background": list(record.background),
+    }
 
 
 def _data_folder() -> Path:
@@ -117,7 +144,7 @@ def _tfrecords(shard: Path) -> Iterator[bytes]:
 
 
 def _plain(value: Any) -> Any:
-    """An example as JSON would have it. TFDS stores a list of messages as one list per field."""
+    """An example as JSON would have it."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, bytes):
@@ -125,11 +152,5 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(each) for each in value]
     if isinstance(value, dict):
-        return {name: _rows_of(_plain(each)) for name, each in value.items()}
-    return value
-
-
-def _rows_of(value: Any) -> Any:
-    if isinstance(value, dict) and (columns := {name: each for name, each in value.items() if isinstance(each, list)}):
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=False)]
+        return {name: _plain(each) for name, each in value.items()}
     return value

@@ -1,108 +1,106 @@
-"""JSON with a dialogue per value: ours, `messages`, ShareGPT, plain lists, Schema-Guided Dialogue and MultiWOZ."""
+"""JSON: records on lines, in an array, or inside one object that keys them by id or by split."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from vhred_jax.config import Reading
 from vhred_jax.corpus.documents import Document
-from vhred_jax.corpus.formats.base import NOT_TURNS, Format, Input, plain_name
-from vhred_jax.corpus.formats.json_values import looks_like_json, values_of
-from vhred_jax.corpus.records import Record, Skipped, merge_speakers
+from vhred_jax.corpus.formats import json_values
+from vhred_jax.corpus.formats.base import Decisions, Format, Input, NumberedRows, Row, plain_name
+from vhred_jax.corpus.formats.dialogue_rows import DialogueRows
+from vhred_jax.corpus.formats.layouts import layout_of
+from vhred_jax.corpus.formats.names import first_named
+from vhred_jax.corpus.formats.shapes import read_rows
+from vhred_jax.corpus.records import Record, Skipped
+from vhred_jax.corpus.split_names import is_split_name
 from vhred_jax.errors import UserError
 
-TURN_LISTS = ("turns", "messages", "conversations", "conversation", "dialogue", "dialog", "utterances", "log")
-_TEXTS = ("content", "value", "text", "utterance", "message", "parts")
-_ROLES = ("role", "from")  # not "speaker": in task-oriented corpora, the speaker SYSTEM is a party to the dialogue
-_TEXT_ONLY = frozenset({str})
-_EXAMPLE = '{"turns": ["hi", "hello"]}'
+_COLLECTIONS = ("conversations", "dialogues", "dialogs", "chats")  # at the top of a file, lists of lists of turns
 
 
 def record_of(value: Any, key: str, skipped: Skipped) -> Record:
-    """One dialogue. `key` names its list of turns, where the usual names do not."""
-    turns = _turn_list(value, key) if isinstance(value, dict) else value
-    if not isinstance(turns, list):
-        raise UserError("not a JSON object or list")
-    fields = value if isinstance(value, dict) else {}
-    distractors, references = fields.get("distractors") or (), fields.get("references") or ()
-    speakers = fields.get("speakers")
-    if not isinstance(speakers, list) or len(speakers) - len(turns) not in (0, 1):
-        speakers = ()  # other corpora list the parties under this key
-    if not _TEXT_ONLY.issuperset(map(type, turns)):
-        responses = [message.get("responses") if isinstance(message, dict) else None for message in turns]
-        merged = merge_speakers(_messages(turns, skipped))
-        turns, speakers = merged.turns, merged.speakers
-        references = references or (responses if any(responses) and len(responses) == len(turns) else ())
+    """One dialogue by itself. `key` names its list of turns, where the usual names do not."""
+    given = Input("", Reading(text_column=key), skipped, Decisions())
+    return next(iter(DialogueRows([value], given).records(value)), Record([]))
+
+
+def split_keys(document: Document) -> list[str]:
+    """Those of a file such as {"train": [...], "test": [...]}."""
+    if not json_values.may_be_one_object(document) or not is_split_name(json_values.first_key(document)):
+        return []
+    outline = json_values.outline_of(document) or {}
+    keys = [key for key, value in outline.items() if isinstance(value, list | dict)]
+    return keys if all(map(is_split_name, keys)) else []
+
+
+def _read(document: Document, given: Input) -> Iterator[Record]:
+    path = [given.split] if given.split else _path_in(document, given.reading)
+    return read_rows(_rows(document, path), given._replace(is_one_list=path is not None))
+
+
+def _rows(document: Document, path: list[str] | None) -> NumberedRows:
+    if path is None:
+        return lambda: json_values.values_of(document)
+    return lambda: json_values.members_at(document, path)
+
+
+def _path_in(document: Document, reading: Reading) -> list[str] | None:
+    if json_values.may_be_one_object(document) and (outline := json_values.outline_of(document)):
+        return _path_to_records(outline, reading)
+    return [] if json_values.is_one_array_of_objects(document) else None
+
+
+def _path_to_records(outline: Row, reading: Reading) -> list[str] | None:
+    """The keys that lead to the array or object of records. None if the whole object is one record."""
+    lists = {key: value for key, value in outline.items() if isinstance(value, list) and value}
+    many = [key for key, value in lists.items() if _are_records(key, value, reading)]
+    if len(many) == 1 and (len(lists) == 1 or first_named(many, "turns") or not _is_dialogue(outline, reading)):
+        return many
+    has_known_key = reading.text_column in outline or any(first_named(outline, role) for role in ("turns", "reply"))
+    is_uniform = {type(value) for value in outline.values()} in ({list}, {dict})
+    if _is_dialogue(outline, reading) and (has_known_key or not is_uniform):
+        return None
+    if all(isinstance(value, list) or _is_dialogue(value, reading) for value in outline.values()):
+        return []
+    for key, value in outline.items():
+        inner = _path_to_records(value, reading) if isinstance(value, dict) and value else None
+        if inner or (inner == [] and all(isinstance(each, dict) for each in value.values())):
+            return [key, *inner]
+    return None
+
+
+def _are_records(key: str, values: list[Any], reading: Reading) -> bool:
+    """Whether a list holds dialogues, or the messages of an export, and not just the turns of one dialogue."""
+    first = values[0]
+    if isinstance(first, list):
+        return plain_name(key) in _COLLECTIONS or not any(first_named([key], role) for role in ("turns", "history"))
+    if not isinstance(first, dict):
+        return False
+    names = {name for value in values if isinstance(value, dict) for name in value}
+    if first_named(names, "text") and any(first_named(names, role) for role in ("time", "date", "dialogue")):
+        return True
+    if first_named([key], "turns") and not any(isinstance(value, list) for value in first.values()):
+        return False
+    return _is_dialogue(first, reading)
+
+
+def _is_dialogue(value: object, reading: Reading) -> bool:
     try:
-        text = "".join(turns)
-        if distractors or references:
-            # TFDS holds each turn's references as lines of one string.
-            references = [each.splitlines() if isinstance(each, str) else each or [] for each in references]
-            text += "".join(distractors) + "".join(map("".join, references))
-        text.encode()
-    except UnicodeEncodeError:
-        raise UserError("the text holds half of a Unicode surrogate pair") from None
-    except TypeError:
-        raise UserError('"distractors" is not a list of strings, or "references" not a list of such lists') from None
-    return Record(turns, distractors, "", references, speakers)
+        return isinstance(value, dict) and layout_of([value], reading.text_column) is not None
+    except UserError:
+        return not reading.text_column  # it has too many fields that could be, which reading it will say
 
 
-def _turn_list(value: dict[str, Any], key: str) -> list[Any]:
-    if len(value) == 1 and not key and isinstance(turns := value.get("turns"), list):
-        return turns
-    wanted = (plain_name(key),) if key else TURN_LISTS
-    named = [name for name in value if plain_name(name) in wanted]
-    lists = [name for name in named if isinstance(value[name], list)]
-    if len(lists) > 1:
-        raise UserError(f'both "{lists[0]}" and "{lists[1]}" could hold the turns; choose with --text_column')
-    if not lists:
-        raise UserError(
-            f'"{named[0]}" is not a list' if named else f'no "{key or "turns"}" key, nor another list of turns'
-        )
-    return value[lists[0]]
+def _is_convokit(document: Document, reading: Reading) -> bool:
+    """A message a line, each naming its conversation and the message that it replies to."""
+    if not json_values.looks_like_json(document) or json_values.may_be_one_object(document):
+        return False
+    for _, first in itertools.islice(_rows(document, _path_in(document, reading))(), 1):
+        names = set(map(plain_name, first)) if isinstance(first, dict) else set()
+        return {"text", "replyto"} <= names and bool(names & {"conversationid", "root"})
+    return False
 
 
-def _messages(messages: list[Any], skipped: Skipped) -> Iterator[tuple[object, str]]:
-    for number, message in enumerate(messages, 1):
-        if isinstance(message, str):
-            yield None, message
-            continue
-        if not isinstance(message, dict):
-            raise UserError(f"turn {number} is not a string or an object")
-        fields = {plain_name(name): each for name, each in message.items()}
-        role = next((fields[name] for name in _ROLES if name in fields), None)
-        contents = [fields[name] for name in _TEXTS if name in fields]
-        if isinstance(role, str) and role.lower() in NOT_TURNS:
-            skipped["system and tool messages"] += 1
-        elif not contents and role is None:
-            raise UserError(f"turn {number} has none of the keys {', '.join(_TEXTS)}")
-        elif (text := _text_of(next((each for each in contents if each is not None), None), skipped)).strip():
-            yield fields.get("speaker") if role is None else role, text
-        else:
-            skipped["messages without text"] += 1
-
-
-def _text_of(content: Any, skipped: Skipped) -> str:
-    if isinstance(content, dict):
-        content = content.get("parts", [content])
-    if not isinstance(content, list):
-        return "" if content is None else str(content)
-    parts = [part.get("text") if isinstance(part, dict) else part for part in content]
-    texts = [part for part in parts if isinstance(part, str)]
-    if len(texts) < len(parts):
-        skipped["message parts that are not text"] += len(parts) - len(texts)
-    return " ".join(texts)
-
-
-def _read(given: Input) -> Iterator[Record]:
-    for line, value in values_of(given.document):
-        try:
-            yield record_of(value, given.reading.text_column, given.skipped)
-        except UserError as problem:
-            raise given.document.error(line, f"{problem}. A dialogue looks like {_EXAMPLE}.") from None
-
-
-def _recognises(document: Document, reading: Reading) -> bool:
-    return looks_like_json(document)
-
-
-JSON = Format("json", _recognises, _read)
+JSON = Format("json", lambda document, reading: json_values.looks_like_json(document), _read)
+CONVOKIT = Format("convokit", _is_convokit, _read)

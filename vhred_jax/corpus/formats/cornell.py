@@ -21,14 +21,14 @@ def _fields(document: Document, count: int) -> Iterator[tuple[int, list[str]]]:
             raise document.error(number, f"expected {count} fields parted by {SEPARATOR}, found {len(fields)}.")
 
 
-def _read(given: Input) -> Iterator[Record]:
-    assert given.companion
-    lines = {fields[0]: (fields[4], f"{fields[3]} ({fields[2]})") for _, fields in _fields(given.companion, 5)}
+def _read(document: Document, given: Input) -> Iterator[Record]:
+    companion = given.companions["lines"]
+    lines = {fields[0]: (fields[4], f"{fields[3]} ({fields[2]})") for _, fields in _fields(companion, 5)}
     used: set[str] = set()
-    for number, fields in _fields(given.document, 4):
+    for number, fields in _fields(document, 4):
         ids = _LINE_ID.findall(fields[3])
         if missing := [each for each in ids if each not in lines]:
-            raise given.document.error(number, f"line {missing[0]} is not in {given.companion.name}.")
+            raise document.error(number, f"line {missing[0]} is not in {companion.name}.")
         used.update(ids)
         yield Record([lines[each][0] for each in ids], speakers=[lines[each][1] for each in ids])
     given.skipped["movie lines that no conversation uses"] += len(lines) - len(used)
@@ -43,9 +43,9 @@ def _is_conversations(document: Document, reading: Reading) -> bool:
     return len(fields) == 4 and bool(re.match(r"\[\W*L\d", fields[3]))
 
 
-def _is_lines(document: Document) -> bool:
+def is_lines(document: Document) -> bool:
     fields = _first_fields(document)
     return len(fields) >= 5 and bool(_LINE_ID.fullmatch(fields[0]))
 
 
-CORNELL = Format("cornell", _is_conversations, _read, _is_lines)
+CORNELL = Format("cornell", _is_conversations, _read)

@@ -1,5 +1,6 @@
 """Streaming the values of a JSON Lines file, or the elements of one JSON array, with their line numbers."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ _SPACE = re.compile(r"\s*")
 _OPENING = re.compile(r'\{|\[\s*([\[{"\]]|$)')
 _MESSAGE_KEYS = frozenset({"content", "value", "text", "utterance", "message", "parts"})
 _READ_AHEAD = 2**20
+_OUTLINED_KEYS, _OUTLINED_ELEMENTS, _OUTLINED_DEPTH = 50, 20, 4
 
 
 def looks_like_json(document: Document) -> bool:
@@ -27,6 +29,49 @@ def values_of(document: Document) -> Iterator[tuple[int, Any]]:
     if stream.peek() == "[" and not _opens_with_a_turn(document):
         return stream.elements()
     return _line_values(document) if _has_a_value_a_line(document) else stream.values()
+
+
+def may_be_one_object(document: Document) -> bool:
+    lines = filled(document.head)
+    return bool(lines) and lines[0].startswith("{") and (len(lines) == 1 or not lines[0].endswith("}"))
+
+
+def first_key(document: Document) -> str:
+    return next(_Stream(document).keys(), "")
+
+
+def outline_of(document: Document) -> dict[str, Any] | None:
+    """The file's one object, with only the start of whatever is long. None if other values follow it."""
+    stream, outline = _Stream(document), {}
+    for key in stream.keys():  # noqa: SIM118 - not a dict
+        outline[key] = stream.abridged(1)
+        if len(outline) == _OUTLINED_KEYS:
+            return outline
+    return None if stream.peek() else outline
+
+
+def is_one_array_of_objects(document: Document) -> bool:
+    """And not a line for each dialogue, as a list of its messages."""
+    lines = filled(document.head)
+    if not re.match(r"\[\s*\{", "".join(lines[:2])):
+        return False
+    if len(lines) > 1:
+        return not lines[0].endswith("]")
+    return len(list(itertools.islice(filter(str.strip, _line_starts(document)), 2))) == 1
+
+
+def members_at(document: Document, path: list[str]) -> Iterator[tuple[int, Any]]:
+    """The elements of the array, or the values of the object, that these keys lead to."""
+    stream = _Stream(document)
+    return stream.members_at(path) if path or stream.peek() == "{" else stream.elements()
+
+
+def _line_starts(document: Document) -> Iterator[str]:
+    is_start = True
+    for piece in document.lines(whole=False):
+        if is_start:
+            yield piece
+        is_start = piece.endswith("\n")
 
 
 def _opens_with_a_turn(document: Document) -> bool:
@@ -81,12 +126,52 @@ class _Stream:
 
     def elements(self) -> Iterator[tuple[int, Any]]:
         while self.peek():
-            self.take("[")
-            while self.peek() != "]":
+            for _ in self._places("[", "]"):
                 yield self.value()
-                if self.peek() != "]":
-                    self.take(",")
-            self.take("]")
+
+    def keys(self) -> Iterator[str]:
+        """Those of the object that comes next. The caller reads each one's value."""
+        for _ in self._places("{", "}"):
+            if self.peek() != '"':
+                self.take('"')
+            key = self.value()[1]
+            self.take(":")
+            yield key
+
+    def members_at(self, path: list[str]) -> Iterator[tuple[int, Any]]:
+        if not path:
+            for _ in self.keys() if self.peek() == "{" else self._places("[", "]"):
+                yield self.value()
+            return
+        for key in self.keys():
+            if key == path[0]:
+                yield from self.members_at(path[1:])
+            else:
+                self.abridged(1)
+
+    def abridged(self, depth: int) -> Any:
+        """The next value without the ends of its long arrays and objects, so that it may be of any size."""
+        if depth > _OUTLINED_DEPTH or self.peek() not in ("[", "{"):
+            return self.value()[1]
+        members: dict[Any, Any] = {}
+        is_array = self.peek() == "["
+        for key in self._places("[", "]") if is_array else self.keys():
+            if len(members) < (_OUTLINED_ELEMENTS if is_array else _OUTLINED_KEYS):
+                members[key] = self.abridged(depth + 1)
+            else:
+                self.value()
+        return list(members.values()) if is_array else members
+
+    def _places(self, opening: str, closing: str) -> Iterator[int]:
+        """Stops before each member of an array or object, for the caller to read it."""
+        self.take(opening)
+        for place in itertools.count():
+            if self.peek() == closing:
+                break
+            yield place
+            if self.peek() != closing:
+                self.take(",")
+        self.take(closing)
 
     def peek(self) -> str:
         """The next character that is not white space; empty at the end."""
@@ -118,6 +203,8 @@ class _Stream:
                     line = self._line + self._text.count("\n", self._at, position)
                     raise self._document.error(line, _explained(error)) from None
             else:
+                if end == len(self._text) and isinstance(value, int | float) and self._read_more():
+                    continue  # the buffer may have ended inside the number
                 line = self._line
                 self._move_to(end)
                 return line, value

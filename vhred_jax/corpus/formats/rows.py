@@ -1,100 +1,133 @@
-"""The header and rows of a CSV, TSV or Parquet file."""
+"""The rows of a CSV, TSV, Parquet or Arrow file."""
 
 import contextlib
 import csv
+import functools
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterator
+from typing import Any
 
 from vhred_jax.corpus.documents import LONGEST_LINE, Document
-from vhred_jax.corpus.formats.base import plain_name
+from vhred_jax.corpus.formats.base import Row, plain_name
+from vhred_jax.corpus.formats.names import EMPATHETIC_FIELDS
 from vhred_jax.errors import UserError
 
 SEPARATORS = ",\t;|"
-_MOST_LINES_ABOVE_HEADER = 30
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 
 csv.field_size_limit(LONGEST_LINE)
 
 
-class Table(NamedTuple):
-    document: Document
-    header: list[str]
-    separator: str = ""  # empty for Parquet
-    first_line: int = 0  # lines before the first row
+class Table:
+    """Delimited text. `first_line` counts the lines before the first row, and is 0 if there is no header."""
 
-    def rows(self) -> Iterator[tuple[int, list[Any]]]:
-        """Each row that is not empty, with the line at which it starts. CSV cells stay text."""
-        return self._csv_rows() if self.separator else self._parquet_rows()
+    def __init__(self, document: Document, header: list[str], separator: str, first_line: int) -> None:
+        self.document, self.header, self.separator, self.first_line = document, header, separator, first_line
+        self._allows_more_cells = set(map(plain_name, header)) >= EMPATHETIC_FIELDS
 
-    def _csv_rows(self) -> Iterator[tuple[int, list[Any]]]:
-        lines, width = itertools.islice(self.document.lines(), self.first_line, None), len(self.header)
-        quoting: Any = csv.QUOTE_MINIMAL if self._is_quoted() else csv.QUOTE_NONE
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        """Each row that is not empty, with the line at which it starts. Cells stay text."""
+        names = [name.strip() or f"column {place}" for place, name in enumerate(self.header, 1)]
+        names = [f"{name} ({place + 1})" if name in names[:place] else name for place, name in enumerate(names)]
+        return ((line, dict(zip(names, cells, strict=False))) for line, cells in self._cells(self._is_quoted))
+
+    @functools.cached_property
+    def _is_quoted(self) -> bool:
+        """Spreadsheets quote cells. Programs often do not, and then a quotation mark is just text."""
+        return not self._is_sound(is_quoted=False) or self._is_sound(is_quoted=True)
+
+    def _is_sound(self, is_quoted: bool) -> bool:
+        with contextlib.suppress(UserError):
+            return all(self._cells(is_quoted))
+        return False
+
+    def _cells(self, is_quoted: bool) -> Iterator[tuple[int, list[str]]]:
+        # A header typed as `a, b, c` means that the rows have a space after each separator too.
+        is_padded = self.first_line > 0 and f"{self.separator} " in self.document.head[self.first_line - 1]
         reader = csv.reader(
-            lines, delimiter=self.separator, quoting=quoting, strict=True, skipinitialspace=self._is_padded()
+            itertools.islice(self.document.lines(), self.first_line, None),
+            delimiter=self.separator,
+            quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+            strict=True,
+            skipinitialspace=is_padded,
         )
-        line = self.first_line + 1
+        line, width = self.first_line + 1, len(self.header)
         try:
             for row in reader:
-                if "".join(row).strip() and row != self.header:  # joined files repeat their header
-                    if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
+                next_line = self.first_line + reader.line_num + 1
+                if next_line > line + 1 and self._swallows_rows(row):
+                    raise self.document.error(line, "a quotation mark here is closed only in a later row. Double it.")
+                if "".join(row).strip() and row[:width] != self.header:  # joined files repeat their header
+                    has_more = len(row) > width and "".join(row[width:]).strip() and not self._allows_more_cells
+                    if len(row) < width or has_more:
                         problem = f"{len(row)} fields under a header of {width}. Does some text need quotes?"
                         raise self.document.error(line, problem)
                     yield line, row
-                line = self.first_line + reader.line_num + 1
+                line = next_line
         except csv.Error as error:
             raise self.document.error(line, f"not valid CSV ({error}). Is a quotation mark unmatched?") from None
 
-    def _is_quoted(self) -> bool:
-        """Spreadsheets quote the cells of a TSV; programs often do not, and then a quotation mark is just text."""
-        if self.separator != "\t":
-            return True
-        reader = csv.reader(itertools.islice(self.document.lines(), self.first_line, None), delimiter="\t", strict=True)
-        with contextlib.suppress(csv.Error):
-            return all(len(row) >= len(self.header) or not "".join(row).strip() for row in reader)
-        return False
-
-    def _is_padded(self) -> bool:
-        """A header typed as `a, b, c` means that the rows have a space after each separator too."""
-        return self.first_line > 0 and f"{self.separator} " in self.document.head[self.first_line - 1]
-
-    def _parquet_rows(self) -> Iterator[tuple[int, list[Any]]]:
-        with _parquet(self.document) as file:
-            batches = (
-                zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in file.iter_batches(4096)
-            )
-            yield from enumerate(map(list, itertools.chain.from_iterable(batches)), 1)
+    def _swallows_rows(self, row: list[str]) -> bool:
+        """Whether each further line of a cell begins just as the row itself does."""
+        column = next((place for place, cell in enumerate(row) if "\n" in cell), 0)
+        lines = [line.split(self.separator) for line in row[column].split("\n")[1:] if line.strip()]
+        if not lines or min(map(len, lines)) <= column:
+            return False
+        if self.separator == "\t":
+            return all(len(cells) == len(self.header) for cells in lines[:-1]) and (column > 0 or len(lines) > 1)
+        start = _pattern(row[:column])
+        return "0" in start and all(_pattern(cells[:column]) == start for cells in lines)
 
 
-def is_parquet(document: Document) -> bool:
-    return document.starts_with(b"PAR1")
-
-
-def find_table(document: Document, is_header: Callable[[list[str]], bool]) -> Table | None:
-    """The table under the first line whose plain names pass `is_header`. Lines above it are a title."""
-    if is_parquet(document):
-        with _parquet(document) as file:
-            header = file.schema_arrow.names
-        return Table(document, header) if is_header(list(map(plain_name, header))) else None
-    for number, line in enumerate(document.head[:_MOST_LINES_ABOVE_HEADER], 1):
-        for separator in SEPARATORS:
-            header = cells_of(line, separator)
-            while header and not header[-1].strip():
-                header.pop()
-            if is_header(list(map(plain_name, header))):
-                return Table(document, header, separator, number)
-    return None
+def _pattern(cells: list[str]) -> str:
+    """The same for `7,Ann` as for `12,Bo`."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+(?: [^\W\d]+)?", "a", ",".join(cells)))
 
 
 def cells_of(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-@contextlib.contextmanager
-def _parquet(document: Document) -> Iterator[Any]:
+def is_parquet(document: Document) -> bool:
+    """Or Arrow, as Hugging Face's `save_to_disk` writes it."""
+    return any(map(document.starts_with, (_PARQUET, _ARROW_FILE, _ARROW_STREAM)))
+
+
+def parquet_rows(document: Document) -> Iterator[tuple[int, Row]]:
+    import pyarrow.ipc
     import pyarrow.parquet
 
     try:
         with document.open() as file:
-            yield pyarrow.parquet.ParquetFile(file)
-    except (pyarrow.ArrowException, OSError) as error:
+            if document.starts_with(_PARQUET):
+                batches = pyarrow.parquet.ParquetFile(file).iter_batches(4096)
+            elif document.starts_with(_ARROW_FILE):
+                reader = pyarrow.ipc.open_file(file)
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                batches = pyarrow.ipc.open_stream(file)
+            yield from enumerate(itertools.chain.from_iterable(map(_batch_rows, batches)), 1)
+    except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
         raise UserError(f"{document.name} is not a sound Parquet file: {error}") from None
+
+
+def _batch_rows(batch: Any) -> Iterator[Row]:
+    columns = [column.cast(_in_microseconds(column.type), safe=False).to_pylist() for column in batch.columns]
+    names = batch.schema.names
+    return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _in_microseconds(kind: Any) -> Any:
+    """Python's times cannot hold the nanoseconds that Pandas writes."""
+    import pyarrow
+
+    if "[ns" not in str(kind):
+        return kind
+    if pyarrow.types.is_struct(kind):
+        return pyarrow.struct([field.with_type(_in_microseconds(field.type)) for field in kind])
+    if pyarrow.types.is_list(kind) or pyarrow.types.is_large_list(kind):
+        return pyarrow.large_list(_in_microseconds(kind.value_type))
+    if pyarrow.types.is_timestamp(kind):
+        return pyarrow.timestamp("us", kind.tz)
+    return pyarrow.time64("us") if pyarrow.types.is_time(kind) else pyarrow.duration("us")

@@ -1,0 +1,241 @@
+"""A message a record: grouped into conversations by some columns, by reply links, or by the file."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from vhred_jax.corpus.formats import conversations
+from vhred_jax.corpus.formats.base import Input, NumberedRows, Row, mostly, plain_name
+from vhred_jax.corpus.formats.cells import background_of
+from vhred_jax.corpus.formats.grouping import grouped
+from vhred_jax.corpus.formats.messages import Message, MessageFields, id_of, name_of
+from vhred_jax.corpus.formats.names import (
+    FILE,
+    UBUNTU_KEY,
+    all_named,
+    chosen_fields,
+    field_called,
+    first_named,
+    listed,
+    only_named,
+)
+from vhred_jax.corpus.formats.ordering import order_of
+from vhred_jax.corpus.records import Record
+from vhred_jax.errors import UserError
+
+_LINKED_SHARE = 0.3  # of messages that name a parent, for the links alone to give the conversations
+_AN_ID = re.compile(r"(id|no|num|number|key|ticket|case|call|group)$")
+
+
+class MessageRows:
+    """`texts` is the field of the message, or the two fields of a message and its reply."""
+
+    def __init__(self, rows: NumberedRows, sample: list[Row], texts: list[str], given: Input) -> None:
+        self._rows, self._sample, self._texts, self._given = rows, sample, texts, given
+        reading, decided = given.reading, given.decided
+        self._names = names = list({name: None for row in sample for name in row if name not in texts})
+        self._speaker = self._field("speaker", reading.speaker_column) if len(texts) == 1 else None
+        self._keys = self._dialogue_fields()
+        self._parent = self._parent_field()
+        self._is_log = not self._keys or self._keys == all_named(names, "channel")[:1]
+        self._side_thread = first_named(names, "side thread") if self._is_log else None
+        self._background = all_named(names, "background")
+        self._fields = MessageFields(names, given, self._speaker, first_named(names, "role"), self._parent)
+        self._order = order_of(
+            names,
+            sample,
+            lambda: (row for _, row in rows() if isinstance(row, dict)),
+            reading.order_column,
+            self._is_log,
+        )
+        if not (self._keys or self._parent or reading.dialogue_column):
+            self._require_one_conversation()
+        decided.shape = "a message a record" if len(texts) == 1 else "a message and its reply a record"
+        decided.flags["dialogue_column"] = FILE
+        decided.use("dialogue_column", *self._keys)
+        decided.use("text_column", *texts)
+        decided.use("speaker_column", self._speaker)
+        decided.use("parent_column", self._parent)
+        decided.used.update([self._side_thread, *self._background])
+
+    def records(self) -> Iterator[Record]:
+        given, order = self._given, self._order
+        for rows in grouped(self._messages(), len(Message._fields) + 2):
+            messages = [Message._make(row[2:]) for row in rows]
+            background = rows[0][1].split("\0") if rows[0][1] else ()
+            try:
+                for record in self._conversation(messages, rows[0][0]):
+                    yield record._replace(background=background) if background else record
+            except UserError as problem:
+                raise UserError(f"{given.name}: {problem}.") from None
+        if order:
+            order.report(given)
+
+    def _conversation(self, messages: list[Message], number: int) -> Iterator[Record]:
+        given, order = self._given, self._order
+        if self._parent:
+            parents = conversations.parents_of(messages)
+            if conversations.is_tree(parents) or (self._are_links_sure() and parents.count(None) < len(parents)):
+                for record in conversations.along_replies(messages, parents, given):
+                    yield record._replace(thread=f"{given.thread}:{number}")
+                return
+        messages = conversations.spoken(messages, given)
+        longest = conversations.LONG_LOG if self._is_log else conversations.LONG_DIALOGUE
+        for run in order.arranged(messages, given) if order else [messages]:
+            yield from conversations.in_sequence(
+                self._unpaired(run), given, longest if order and order.is_time else None
+            )
+
+    def _unpaired(self, messages: list[Message]) -> list[Message]:
+        """Rows of two texts are kept whole until they are in order. A row may repeat the last row's reply."""
+        if len(self._texts) == 1:
+            return messages
+        singles: list[Message] = []
+        for message in messages:
+            for place, text in enumerate(message.text.split("\0")):
+                if text.strip() and not (place == 0 and singles and singles[-1].text == text):
+                    singles.append(message._replace(text=text))
+        return singles
+
+    def _messages(self) -> Iterator[tuple[Any, ...]]:
+        """Each with its conversation and background in front."""
+        order, last_keys = self._order, dict[object, float]()
+        for line, row, conversation in self._with_conversations():
+            try:
+                key = order.key(row, last_keys.get(conversation)) if order else None
+                message = self._fields.message(row, row.get(self._texts[0]), key)
+                for name in self._texts[1:]:
+                    reply = self._fields.message(row, row.get(name), key)
+                    message = message._replace(text=f"{message.text}\0{reply.text}")
+                background = "\0".join(background_of(row, self._background)) if self._background else ""
+                if not (self._parent or message.text.strip()):
+                    self._given.skipped["messages without text"] += 1
+                    continue
+                if conversation is None:
+                    raise UserError(f"this message has no {self._keys[-1]!r}")
+            except UserError as problem:
+                raise UserError(f"{self._given.name}:{line}: {problem}.") from None
+            if order and key is not None:
+                order.observe(conversation, last_keys.get(conversation), key)
+                last_keys[conversation] = key
+            yield conversation, background, *message
+
+    def _with_conversations(self) -> Iterator[tuple[int, Row, object]]:
+        roots = self._roots() if self._parent and not self._keys else {}
+        # Where nothing numbers its lines, a scene's name that comes again, like "Kitchen", is another scene.
+        by_runs = not self._order and any(plain_name(key).startswith("scene") for key in self._keys)
+        run, previous = 0, None
+        for line, row in self._rows():
+            if not isinstance(row, dict):
+                raise UserError(f"{self._given.name}:{line}: this is not a message like those before it.")
+            conversation: object
+            if roots:
+                conversation = roots[id_of(row.get(self._fields.id or ""))]
+            elif len(self._keys) == 1:
+                conversation = name_of(row.get(self._keys[0])) or None
+            else:
+                conversation = tuple(name_of(row.get(key)) for key in self._keys)
+            if by_runs:
+                if conversation != previous:
+                    run, previous = run + 1, conversation
+                conversation = run
+            if self._side_thread:
+                conversation = conversation, name_of(row.get(self._side_thread))
+            yield line, row, conversation
+
+    def _roots(self) -> dict[str, str]:
+        """For each message's id, that of the first message of its tree."""
+        parents = {
+            id_of(row.get(self._fields.id or "")): id_of(row.get(self._parent or ""))
+            for _, row in self._rows()
+            if isinstance(row, dict)
+        }
+        roots: dict[str, str] = {}
+        for start in parents:
+            path, current = {start: None}, start
+            while current not in roots and (parent := parents[current]) and parent in parents and parent not in path:
+                path[current := parent] = None
+            roots.update(dict.fromkeys(path, roots.get(current, current)))
+        return roots
+
+    def _field(self, role: str, chosen: str) -> str | None:
+        if chosen:
+            return next(iter(chosen_fields(self._names, f"{role}_column", chosen)), None)
+        return first_named(self._names, role)
+
+    def _dialogue_fields(self) -> list[str]:
+        if chosen := self._given.reading.dialogue_column:
+            keys = chosen_fields(self._names, "dialogue_column", chosen)
+        else:
+            keys = dialogue_fields(self._names, self._sample)
+        folder = field_called(self._names, UBUNTU_KEY[0])
+        if folder and list(map(plain_name, keys)) == [UBUNTU_KEY[1]] and self._values(folder)[0].isdigit():
+            return [folder, *keys]
+        return keys
+
+    def _parent_field(self) -> str | None:
+        chosen = self._given.reading.parent_column
+        parent = self._field("parent", chosen)
+        if parent and not first_named(self._names, "id"):
+            if chosen:
+                raise UserError(f"--parent_column needs an `id` field too, but the fields are {listed(self._names)}")
+            return None
+        if parent and not (chosen or self._keys or mostly(iter(self._values(parent)), _LINKED_SHARE)):
+            return None
+        return parent
+
+    def _are_links_sure(self) -> bool:
+        """ConvoKit's always give the structure, however many parents are missing."""
+        return self._given.decided.flags.get("format") == "convokit" or not self._keys
+
+    def _require_one_conversation(self) -> None:
+        """Refuse to take the file for one conversation if it does not look like one."""
+        fields = listed([*self._texts, *self._names])
+        if not self._speaker and not self._given.is_one_list:
+            raise UserError(
+                f"no dialogue column or speaker column among {fields}. Name one with --dialogue_column, "
+                "or a message and its reply with --text_column=FIRST,SECOND"
+            )
+        if not (self._order and self._order.is_time) and not self._given.is_one_list and self._has_empty_rows():
+            raise UserError(
+                f"no dialogue column among {fields}, and the empty rows may or may not part dialogues. "
+                "Add a column that numbers the dialogues"
+            )
+        for name in self._names:
+            if name not in (self._speaker, self._side_thread) and self._could_part_dialogues(name):
+                raise UserError(f"no dialogue column among {fields}. If {name!r} is one, give --dialogue_column={name}")
+
+    def _has_empty_rows(self) -> bool:
+        steps = itertools.pairwise(itertools.islice(self._rows(), len(self._sample)))
+        return any(after - line > 1 + "".join(map(str, row.values())).count("\n") for (line, row), (after, _) in steps)
+
+    def _could_part_dialogues(self, name: str) -> bool:
+        """It is filled, and stays the same over stretches in which the speaker changes."""
+        values, speakers = self._values(name), self._values(self._speaker or "")
+        pairs = zip(values, speakers, strict=True)
+        stretches = [{speaker for _, speaker in run} for _, run in itertools.groupby(pairs, lambda pair: pair[0])]
+        is_known = any(first_named([name], role) for role in ("time", "date", "clock", "position", "kind"))
+        if is_known or not all(values) or len(stretches) < 2:
+            return False
+        if _AN_ID.search(plain_name(name)):
+            return mostly((len(each) > 1 for each in stretches), 0.5)
+        return len(stretches) == len(set(values)) and mostly(len(each) > 1 for each in stretches)
+
+    def _values(self, name: str) -> list[str]:
+        return [name_of(row.get(name)) for row in self._sample]
+
+
+def dialogue_fields(names: list[str], sample: list[Row]) -> list[str]:
+    """The fields that together say which dialogue a message belongs to."""
+    if name := only_named(names, "dialogue", "dialogue_column"):
+        return [name]
+    scenes = all_named(names, "scene")
+    if any(plain_name(name).startswith(("scene", "episode")) for name in scenes):
+        return scenes
+    if name := field_called(names, "id"):
+        ids = [name_of(row.get(name)) for row in sample]
+        speakers = [name_of(row.get(first_named(names, "speaker") or "")) for row in sample]
+        if all(ids) and len(set(ids)) <= 0.6 * len(ids) and len(set(zip(ids, speakers, strict=True))) > len(set(ids)):
+            return [name]
+    return all_named(names, "channel")[:1]

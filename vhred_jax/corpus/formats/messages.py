@@ -1,0 +1,133 @@
+"""One message, from a JSON object or a table's row."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from vhred_jax.corpus.formats.base import Input, Row, plain_name
+from vhred_jax.corpus.formats.names import (
+    ASIDES,
+    DAILYDIALOG_FIELDS,
+    DAILYDIALOG_LABELS,
+    NOTICES,
+    all_named,
+    field_called,
+    first_named,
+    repair_for,
+)
+from vhred_jax.corpus.records import Skipped
+from vhred_jax.errors import UserError
+
+SPEECH, FALSE_REPLY, ASIDE, NOTICE = range(4)
+LABEL_SEPARATOR = "\x1f"
+_SPEAKER_KEYS = ("role", "name", "username", "nickname", "id")  # where the speaker is an object
+_PROSE_PARTS = (None, "text", "input_text", "output_text")
+_NESTS = ("meta", "metadata")  # objects in which a message may keep its labels
+
+
+class Message(NamedTuple):
+    """Only strings and numbers, so that SQLite can hold it."""
+
+    text: str
+    speaker: str = ""
+    kind: int = SPEECH
+    key: float | None = None  # its turn number or time
+    id: str = ""
+    parent: str = ""  # the id of the message that it replies to
+    labels: str = ""  # those that the reading names, parted by LABEL_SEPARATOR
+
+
+class MessageFields:
+    """Which fields hold what, in messages that have these names."""
+
+    def __init__(
+        self, names: Sequence[str], given: Input, speaker: str | None, role: str | None, parent: str | None
+    ) -> None:
+        self._speaker, self._role, self._parent = speaker, role, parent
+        self.id = first_named(names, "id") if parent else None
+        self._weight, self._kinds = first_named(names, "weight"), all_named(names, "kind")
+        self._labels = [field_called(names, name) or name for name in given.reading.label_names]
+        self._label_values = [label_values(names, name) for name in self._labels]
+        self._repair, self._skipped = repair_for(names), given.skipped
+        given.decided.fields.update(dict.fromkeys(names))
+        given.decided.used.update([speaker, role, parent, self.id, self._weight, *self._labels])
+
+    def message(self, row: Row, content: object, key: float | None) -> Message:
+        text = content if isinstance(content, str) else text_of(content, self._skipped)
+        speaker = name_of(row.get(self._speaker)) if self._speaker else ""
+        if self._repair:
+            text, speaker = self._repair(text), self._repair(speaker)
+        links = (id_of(row.get(self.id or "")), id_of(row.get(self._parent))) if self._parent else ("", "")
+        labels = LABEL_SEPARATOR.join(self._labels_of(row)) if self._labels else ""
+        return Message(speech(text), speaker, self._kind(row), key, *links, labels)
+
+    def _kind(self, row: Row) -> int:
+        if self._role and name_of(row.get(self._role)).lower() in ASIDES:
+            return ASIDE
+        if self._weight and row.get(self._weight) in (0, "0", "0.0"):
+            return FALSE_REPLY
+        if self._kinds and any(NOTICES.fullmatch(str(row.get(name))) for name in self._kinds):
+            return NOTICE
+        return SPEECH
+
+    def _labels_of(self, row: Row) -> list[str]:
+        nested: Row = next((row[nest] for nest in _NESTS if isinstance(row.get(nest), dict)), {})
+        labels = [label_of(row.get(name, nested.get(name))) for name in self._labels]
+        return [values.get(label, label) for label, values in zip(labels, self._label_values, strict=True)]
+
+
+def speech(text: str) -> str:
+    """A message's text, checked, and without EmpatheticDialogues' stand-in for a comma."""
+    if not text.isascii():
+        require_unicode(text)
+    return text.replace("_comma_", ",")
+
+
+def require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UserError("the text holds half of a Unicode surrogate pair") from None
+
+
+def text_of(content: object, skipped: Skipped) -> str:
+    """Chat APIs give a message as a list of parts, and Telegram as a list of styled stretches."""
+    if isinstance(content, dict):
+        content = content.get("parts", [content])
+    if isinstance(content, bytes):
+        return content.decode(errors="replace")
+    if not isinstance(content, list):
+        return "" if content is None else str(content)
+    parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) < len(parts):
+        skipped["message parts that are not text"] += len(parts) - len(texts)
+    is_styled = any(
+        isinstance(part, dict) and part.get("text") and part.get("type") not in _PROSE_PARTS for part in content
+    )
+    return ("" if is_styled else " ").join(texts)
+
+
+def name_of(value: object) -> str:
+    if isinstance(value, dict):
+        value = next((value[key] for key in _SPEAKER_KEYS if value.get(key)), None)
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    name = "" if value is None else str(value).strip()
+    return name if name.isascii() else name.encode(errors="replace").decode()
+
+
+def id_of(value: object) -> str:
+    """Pandas writes a column of ids with gaps as 7.0, and Reddit puts a kind before a parent's."""
+    return name_of(value).removesuffix(".0").removeprefix("t1_").removeprefix("t3_")
+
+
+def label_of(value: object) -> str:
+    if isinstance(value, list):
+        return "+".join(map(name_of, value))
+    return name_of(value).replace(LABEL_SEPARATOR, " ")
+
+
+def label_values(names: Sequence[str], label: str) -> Mapping[str, str]:
+    """Words for the numbers in copies of DailyDialog."""
+    is_dailydialog = set(map(plain_name, names)) >= DAILYDIALOG_FIELDS
+    return DAILYDIALOG_LABELS.get(plain_name(label), {}) if is_dailydialog else {}
