@@ -3,12 +3,7 @@
 import codecs
 from collections.abc import Iterable
 
-# On a few lines, rarer encodings win by chance.
-_CANDIDATES = (
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "koi8-r"),
-    *("gb18030", "big5", "cp932", "euc-jp", "cp949"),
-)
+_LEAST_CONFIDENCE = 0.05  # below it, a lone é is as likely Greek to chardet, and the commonest encoding is taken
 _ENOUGH_BYTES = 2**16
 
 
@@ -18,8 +13,8 @@ def encoding_of(blocks: Iterable[bytes]) -> str:
         if b"\0" in block and not sample:
             sample = block[:_ENOUGH_BYTES]
             break
-        # Only lines that are not ASCII say anything.
-        sample += b"" if block.isascii() else b"\n".join(line for line in block.splitlines() if not line.isascii())
+        if not block.isascii():  # only such lines say anything
+            sample += b"".join(dict.fromkeys(line for line in block.splitlines(True) if not line.isascii()))
         if len(sample) >= _ENOUGH_BYTES:
             break
     text = sample.decode(errors="ignore")
@@ -28,5 +23,7 @@ def encoding_of(blocks: Iterable[bytes]) -> str:
         return "utf-8"  # a stray byte is then refused with its line, where chardet would name another encoding
     import chardet
 
-    found = chardet.detect(sample, include_encodings=_CANDIDATES, max_bytes=len(sample))["encoding"]
-    return codecs.lookup(found or "utf-8").name
+    found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_ENOUGH_BYTES)
+    if found["confidence"] < _LEAST_CONFIDENCE or not found["encoding"]:
+        return "cp1252"
+    return codecs.lookup(found["encoding"]).name
