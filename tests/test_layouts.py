@@ -164,6 +164,7 @@ ONE_DIALOGUE = {
     "one column.csv": 'dialogue\n"' + "\n".join(f"{'AB'[n % 2]}: {T[n]}" for n in range(4)) + '"\n',
     "marked context.csv": f"context,response\n{Q} __eou__ {A} __eou__ {Q2},{A2}\n",
     "tabs.txt": "\t".join(T),
+    "role and tab.txt": "".join(f"{['user', 'bot'][n % 2]}\t{T[n]}\n" for n in range(4)),
     "speaker and tab.txt": "".join(f"{['ann', 'bo'][n % 2]}\t{T[n]}\n" for n in range(4)),
     "iphone.txt": "[1/13/24, 9:00:00\u202fPM] Bo: \u200eMessages are end-to-end encrypted.\n"
     + "".join(f"[1/13/24, 9:0{n}:10\u202fPM] {['Ann Lee', '+44 7700 900123'][n % 2]}: {T[n]}\n" for n in range(4))
@@ -188,6 +189,10 @@ OTHERS = {
     "alpaca": (lines({"instruction": "Add up.", "input": "1, 2", "output": "3"}), [["Add up. 1, 2", "3"]]),
     "dolly": (lines({"instruction": Q, "context": "A shop.", "response": A, "category": "qa"}), [[Q, A]]),
     "kto": (lines(*({"prompt": Q, "completion": t, "label": t == A} for t in (A, "No."))), [[Q, A]]),
+    "columns": (json.dumps({"question": [Q, Q2], "answer": [A, A2]}), [[Q, A], [Q2, A2]]),
+    "pandas": (json.dumps({"input": {"0": Q, "1": Q2}, "output": {"0": A, "1": A2}}), [[Q, A], [Q2, A2]]),
+    "one agent.csv": (f"chat,agent,text\n1,Ann,{Q}\n1,Ann,{A}\n2,Bo,{Q2}\n2,Bo,{A2}", [[Q, A], [Q2, A2]]),
+    "quoted.tsv": (f'"{Q}"\t"{A}"\n"{Q2}"\t"{A2}"', [[Q, A], [Q2, A2]]),
     "class label": (lines({"turns": T, "label": 0}), [T]),
     "weight": (lines({"messages": [m | {"weight": int(m["content"] != A)} for m in said(*T)]}), [[Q], [Q2, A2]]),
     "list in a reply": (

@@ -30,11 +30,12 @@ _NOT_DIALOGUES = re.compile(
     r"|.*\.(md|pdf|html?|tex|py|sh|ipynb|flags|out|npz|docx|vcf|png|jpe?g|gif|svg|webp|mp[34]|m4a|mov|wav|ogg|opus)"
 )
 _BESIDE_CONVOKIT = re.compile(r"(speakers|users|conversations|corpus|index)\.json|info\..*")
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _ARCHIVE = re.compile(r".*\.(zip|tar|tgz|tar\.\w+)", re.IGNORECASE)
 _STRUCTURED = re.compile(r"\.(csv|tsv|jsonl?|parquet)\b")
 _NUMBERS_ONLY = re.compile(r"[\d\s]+")
 _RUN_ENTRY = re.compile(
-    r"checkpoints|held_out|tensorboard|(run|speakers)\.json|vhred\.lock|metrics\.jsonl|trace\.csv|tokenizer\.model"
+    r"checkpoints|held_out|tensorboard|(run|speakers)\.json|vhred\.(lock|owner)|metrics\.jsonl|trace\.csv|tokenizer\.model"
 )
 _MOST_NOTES, _LONGEST_NOTE = 2, 10_000  # bytes
 
@@ -76,7 +77,9 @@ class Chooser:
         visited = {os.path.realpath(cache_folder()), os.path.realpath(root)}
         for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_raise):
             inside = PurePosixPath(Path(folder).relative_to(root))
-            if "vhred.lock" in files or ("run.json" in files and "checkpoints" in subfolders):
+            if {"vhred.lock", "vhred.owner"}.intersection(files) or (
+                "run.json" in files and "checkpoints" in subfolders
+            ):
                 self.ignored.append(f"{inside} (a run)")
                 for names in (subfolders, files):
                     names[:] = [name for name in names if not (inside.parts or _RUN_ENTRY.fullmatch(name))]
@@ -100,6 +103,9 @@ class Chooser:
             return bool(_ARCHIVE.fullmatch(path_of(item).name)) or split_named_by(path_of(item)) != UNSPLIT
 
         items = self._keep(items, could_hold_dialogues, "not dialogues", path_of)
+        items = self._keep(
+            items, lambda item: path_of(item).suffix.lower() not in _SPREADSHEETS, "save it as CSV", path_of
+        )
         if has_training_files(map(path_of, items)):
             return self._keep(items, is_in_a_split, "no split in its name", path_of)
         return items

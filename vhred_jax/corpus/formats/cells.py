@@ -26,7 +26,7 @@ class Cell:
     def __init__(self, name: str, values: Sequence[object], any_transcript: bool = True) -> None:
         self.name = name
         texts = [value for value in values if isinstance(value, str) and value.strip()]
-        self._is_printed = mostly(_is_printed(text) for text in texts)
+        self._is_printed = mostly(map(_is_printed, texts), 0.6)
         self.is_marked = mostly((markers.has_marker(text) for text in texts), 0.5)
         is_history = bool(first_named([name], "history"))
         if any_transcript or is_history:

@@ -35,20 +35,46 @@ def split_keys(document: Document) -> list[str]:
 
 
 def _read(document: Document, given: Input) -> Iterator[Record]:
-    path = [given.split] if given.split else _path_in(document, given.reading)
-    return read_rows(_rows(document, path), given._replace(is_one_list=path is not None))
+    rows, is_one_list = _rows(document, given.reading, given.split)
+    return read_rows(rows, given._replace(is_one_list=is_one_list))
 
 
-def _rows(document: Document, path: list[str] | None) -> NumberedRows:
+def _rows(document: Document, reading: Reading, split: str = "") -> tuple[NumberedRows, bool]:
+    """The records, and whether they are the members of one array or object."""
+    path = None
+    if split:
+        path = [split]
+    elif json_values.may_be_one_object(document) and (outline := json_values.outline_of(document)):
+        if _are_columns(outline):
+            return lambda: _rows_of_columns(document, list(outline)), False
+        path = _path_to_records(outline, reading)
+    elif json_values.is_one_array_of_objects(document):
+        path = []
     if path is None:
-        return lambda: json_values.values_of(document)
-    return lambda: json_values.members_at(document, path)
+        return lambda: json_values.values_of(document), False
+    return lambda: json_values.members_at(document, path), True
 
 
-def _path_in(document: Document, reading: Reading) -> list[str] | None:
-    if json_values.may_be_one_object(document) and (outline := json_values.outline_of(document)):
-        return _path_to_records(outline, reading)
-    return [] if json_values.is_one_array_of_objects(document) else None
+def _are_columns(outline: Row) -> bool:
+    """A table as {"question": [...], "answer": [...]}, or as Pandas writes one."""
+    if {type(value) for value in outline.values()} not in ({list}, {dict}) or len(set(map(len, outline.values()))) > 1:
+        return False
+    if first_named(outline, "turns"):
+        return False
+
+    def is_text(role: str) -> bool:
+        column = outline.get(first_named(outline, role) or "", ())
+        cells = column.values() if isinstance(column, dict) else column
+        return any(isinstance(cell, str) for cell in cells)
+
+    return (is_text("prompt") and is_text("reply")) or (is_text("text") and bool(first_named(outline, "dialogue")))
+
+
+def _rows_of_columns(document: Document, names: list[str]) -> Iterator[tuple[int, Row]]:
+    for cells in itertools.zip_longest(*(json_values.members_at(document, [name]) for name in names)):
+        if None in cells:
+            raise UserError(f"{document.name}: the column {names[cells.index(None)]!r} is shorter than the others.")
+        yield cells[0][0], {name: value for name, (_, value) in zip(names, cells, strict=True)}
 
 
 def _path_to_records(outline: Row, reading: Reading) -> list[str] | None:
@@ -96,7 +122,7 @@ def _is_convokit(document: Document, reading: Reading) -> bool:
     """A message a line, each naming its conversation and the message that it replies to."""
     if not json_values.looks_like_json(document) or json_values.may_be_one_object(document):
         return False
-    for _, first in itertools.islice(_rows(document, _path_in(document, reading))(), 1):
+    for _, first in itertools.islice(_rows(document, reading)[0](), 1):
         names = set(map(plain_name, first)) if isinstance(first, dict) else set()
         return {"text", "replyto"} <= names and bool(names & {"conversationid", "root"})
     return False

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from vhred_jax.corpus.formats.base import Input
-from vhred_jax.corpus.formats.messages import ASIDE, FALSE_REPLY, LABEL_SEPARATOR, NOTICE, SPEECH, Message
+from vhred_jax.corpus.formats.messages import ASIDE, FALSE_REPLY, NOTICE, SPEECH, Message
 from vhred_jax.corpus.records import Record
 from vhred_jax.errors import UserError
 
@@ -70,7 +70,7 @@ def _are_spoken(messages: list[Message], given: Input) -> list[bool]:
         elif message.kind == NOTICE:
             problem = "notices from the app"
         else:
-            problem = "" if message.text.strip() else "messages without text"
+            problem = "" if message.text.strip() or message.reply.strip() else "messages without text"
         if problem:
             given.skipped[problem] += 1
         verdicts.append(not problem)
@@ -112,6 +112,6 @@ def _merged(messages: list[Message], given: Input) -> Record:
                 values.append("")
         texts[-1].append(message.text)
         if message.labels:
-            for values, label in zip(labels.values(), message.labels.split(LABEL_SEPARATOR), strict=True):
+            for values, label in zip(labels.values(), message.labels, strict=True):
                 values[-1] = label or values[-1]
     return Record([" ".join(each) for each in texts], speakers=speakers, labels=labels)

@@ -8,7 +8,7 @@ from vhred_jax.corpus.formats.base import Input, Row, plain_name
 from vhred_jax.corpus.formats.cells import Item, background_of, is_tree_root, values_in
 from vhred_jax.corpus.formats.layouts import Layout, layout_of
 from vhred_jax.corpus.formats.messages import Message, MessageFields, label_of, label_values, require_unicode
-from vhred_jax.corpus.formats.names import NONE, all_named, field_called, first_named, listed
+from vhred_jax.corpus.formats.names import NONE, all_named, chosen_fields, field_called, first_named, listed
 from vhred_jax.corpus.formats.ordering import Order, order_of
 from vhred_jax.corpus.records import Record
 from vhred_jax.errors import UserError
@@ -66,10 +66,11 @@ class DialogueRows:
         background = all_named(names, "background")
         if len(spoken) > 1 and (passage := field_called(names, "context")):
             background.append(passage)
+        speaker = field_called(names, chosen) if (chosen := self._given.reading.speaker_column) else None
         plan = _Plan(
             layout,
             _verdict_field(sample, layout),
-            all_named(names, "speakers"),
+            [speaker] if speaker else all_named(names, "speakers"),
             [name for name in background if name not in spoken],
             [name for name in names if plain_name(name).rstrip("0123456789") == "distractor"],
         )
@@ -94,7 +95,7 @@ class DialogueRows:
         if last.is_marked and _ONLY_TEXT.issuperset(map(type, reply)):
             reply = [" ".join(reply)]  # Ubuntu's replies are several messages
         elif last.is_list and reply and _ONLY_TEXT.issuperset(map(type, reply)):
-            if plain_name(layout.cells[-2].name).endswith("s") and len(prompt) == len(reply):
+            if first_named([layout.cells[-2].name], "prompt") and len(prompt) == len(reply):
                 return items + [text for pair in zip(prompt, reply, strict=True) for text in pair]
             reply = reply[-1:] if plain_name(last.name) in ("candidates", "chosen") else reply[:1]
         items += prompt
@@ -139,6 +140,8 @@ class DialogueRows:
         speaker = role or first_named(names, "speaker")
         if reading.speaker_column:
             speaker = field_called(names, reading.speaker_column)
+            if not (speaker or self._message_fields):
+                chosen_fields(names, "speaker_column", reading.speaker_column)  # which refuses it, unless it is `none`
         texts = [name for name in [field_called(names, layout.text_key)] if name and layout.text_key]
         texts = texts or all_named(names, "text")
         known = (speaker, first_named(names, "time"), first_named(names, "date"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import marshal
 import operator
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -9,21 +10,26 @@ from typing import Any
 
 from vhred_jax.errors import UserError
 
+_FIRST = operator.itemgetter(0)
 
-def grouped(rows: Iterable[tuple[Any, ...]], width: int) -> Iterator[list[tuple[Any, ...]]]:
-    """Rows of `width` values, grouped by the first. Groups and their rows keep the order of the file.
 
-    All rows are consumed before the first group is given. In the result, the first value is a number.
+def grouped(rows: Iterable[tuple[object, tuple[Any, ...]]]) -> Iterator[list[tuple[Any, ...]]]:
+    """From (key, row) pairs, each key's rows. Groups and their rows keep the order of the file.
+
+    All rows are consumed before the first group is given. They may hold only Python's plain types.
     """
-    numbers: dict[Any, int] = {}
-    numbered = ((numbers.setdefault(row[0], len(numbers)), *row[1:]) for row in rows)
+    numbers: dict[object, int] = {}
+    # Most files keep a dialogue's rows together, and storing those as one value is several times faster.
+    runs = (
+        (numbers.setdefault(key, len(numbers)), marshal.dumps([row for _, row in run]))
+        for key, run in itertools.groupby(rows, _FIRST)
+    )
     with contextlib.closing(sqlite3.connect("")) as database:  # a temporary file that SQLite removes
         try:
-            database.execute(f"CREATE TABLE messages ({', '.join(f'c{n}' for n in range(width))})")
-            database.executemany(f"INSERT INTO messages VALUES ({', '.join('?' * width)})", numbered)
+            database.execute("CREATE TABLE runs (number, packed)")
+            database.executemany("INSERT INTO runs VALUES (?, ?)", runs)
             numbers.clear()
-            in_order = database.execute("SELECT * FROM messages ORDER BY c0, rowid")
-            for _, group in itertools.groupby(in_order, operator.itemgetter(0)):
-                yield list(group)
-        except sqlite3.OperationalError as error:
+            for _, group in itertools.groupby(database.execute("SELECT * FROM runs ORDER BY number, rowid"), _FIRST):
+                yield [row for _, packed in group for row in marshal.loads(packed)]
+        except (sqlite3.OperationalError, sqlite3.DataError) as error:
             raise UserError(f"Could not sort the messages in a temporary file ({error}). Set TMPDIR.") from None

@@ -163,6 +163,8 @@ class _Guess:
         if self._cell(name).is_list:
             return True
         texts = [str(value).strip() for row in self._sample if (value := row.get(name)) not in (None, "")]
+        if role == "history":
+            return not texts or not all(map(str.isdigit, texts))
         if role == "reply" and plain_name(name) in ("answer", "output", "completion", "response"):
             return bool(texts)  # it may well be a number
         is_category = len(texts) >= 10 and len(set(texts)) <= len(texts) / 5 and not any(" " in text for text in texts)

@@ -12,6 +12,7 @@ from vhred_jax.corpus.formats.grouping import grouped
 from vhred_jax.corpus.formats.messages import Message, MessageFields, id_of, name_of
 from vhred_jax.corpus.formats.names import (
     FILE,
+    NONE,
     UBUNTU_KEY,
     all_named,
     chosen_fields,
@@ -25,6 +26,7 @@ from vhred_jax.corpus.records import Record
 from vhred_jax.errors import UserError
 
 _LINKED_SHARE = 0.3  # of messages that name a parent, for the links alone to give the conversations
+_SURE_SPEAKERS = ("speaker", "role", "from", "sender", "author")
 _AN_ID = re.compile(r"(id|no|num|number|key|ticket|case|call|group)$")
 
 
@@ -35,8 +37,8 @@ class MessageRows:
         self._rows, self._sample, self._texts, self._given = rows, sample, texts, given
         reading, decided = given.reading, given.decided
         self._names = names = list({name: None for row in sample for name in row if name not in texts})
-        self._speaker = self._field("speaker", reading.speaker_column) if len(texts) == 1 else None
         self._keys = self._dialogue_fields()
+        self._speaker = self._speaker_field() if len(texts) == 1 else None
         self._parent = self._parent_field()
         self._is_log = not self._keys or self._keys == all_named(names, "channel")[:1]
         self._side_thread = first_named(names, "side thread") if self._is_log else None
@@ -46,13 +48,14 @@ class MessageRows:
             names,
             sample,
             lambda: (row for _, row in rows() if isinstance(row, dict)),
-            reading.order_column,
+            NONE if self._parent and not self._keys else reading.order_column,  # the links give the order
             self._is_log,
         )
         if not (self._keys or self._parent or reading.dialogue_column):
             self._require_one_conversation()
         decided.shape = "a message a record" if len(texts) == 1 else "a message and its reply a record"
-        decided.flags["dialogue_column"] = FILE
+        if not self._parent:
+            decided.flags["dialogue_column"] = FILE
         decided.use("dialogue_column", *self._keys)
         decided.use("text_column", *texts)
         decided.use("speaker_column", self._speaker)
@@ -61,11 +64,11 @@ class MessageRows:
 
     def records(self) -> Iterator[Record]:
         given, order = self._given, self._order
-        for rows in grouped(self._messages(), len(Message._fields) + 2):
-            messages = [Message._make(row[2:]) for row in rows]
-            background = rows[0][1].split("\0") if rows[0][1] else ()
+        for number, rows in enumerate(grouped(self._messages())):
+            messages = list(map(Message._make, rows))
+            background = messages[0].background
             try:
-                for record in self._conversation(messages, rows[0][0]):
+                for record in self._conversation(messages, number):
                     yield record._replace(background=background) if background else record
             except UserError as problem:
                 raise UserError(f"{given.name}: {problem}.") from None
@@ -93,23 +96,24 @@ class MessageRows:
             return messages
         singles: list[Message] = []
         for message in messages:
-            for place, text in enumerate(message.text.split("\0")):
+            for place, text in enumerate((message.text, message.reply)):
                 if text.strip() and not (place == 0 and singles and singles[-1].text == text):
                     singles.append(message._replace(text=text))
         return singles
 
-    def _messages(self) -> Iterator[tuple[Any, ...]]:
-        """Each with its conversation and background in front."""
+    def _messages(self) -> Iterator[tuple[object, tuple[Any, ...]]]:
+        """Each after its conversation."""
         order, last_keys = self._order, dict[object, float]()
         for line, row, conversation in self._with_conversations():
             try:
-                key = order.key(row, last_keys.get(conversation)) if order else None
+                previous = last_keys.get(conversation)
+                key = order.key(row, previous) if order else None
                 message = self._fields.message(row, row.get(self._texts[0]), key)
-                for name in self._texts[1:]:
-                    reply = self._fields.message(row, row.get(name), key)
-                    message = message._replace(text=f"{message.text}\0{reply.text}")
-                background = "\0".join(background_of(row, self._background)) if self._background else ""
-                if not (self._parent or message.text.strip()):
+                if len(self._texts) == 2:
+                    message = message._replace(reply=self._fields.message(row, row.get(self._texts[1]), key).text)
+                if self._background:
+                    message = message._replace(background=background_of(row, self._background))
+                if not (self._parent or message.text.strip() or message.reply.strip()):
                     self._given.skipped["messages without text"] += 1
                     continue
                 if conversation is None:
@@ -117,9 +121,9 @@ class MessageRows:
             except UserError as problem:
                 raise UserError(f"{self._given.name}:{line}: {problem}.") from None
             if order and key is not None:
-                order.observe(conversation, last_keys.get(conversation), key)
+                order.observe(conversation, previous, key)
                 last_keys[conversation] = key
-            yield conversation, background, *message
+            yield conversation, tuple(message)
 
     def _with_conversations(self) -> Iterator[tuple[int, Row, object]]:
         roots = self._roots() if self._parent and not self._keys else {}
@@ -164,6 +168,18 @@ class MessageRows:
             return next(iter(chosen_fields(self._names, f"{role}_column", chosen)), None)
         return first_named(self._names, role)
 
+    def _speaker_field(self) -> str | None:
+        """The best that changes within a dialogue: a `user_id` or an `agent` may belong to the whole of it."""
+        if chosen := self._given.reading.speaker_column:
+            return self._field("speaker", chosen)
+        dialogues = [tuple(name_of(row.get(key)) for key in self._keys) for row in self._sample]
+        candidates = all_named(self._names, "speaker")
+        for name in candidates:
+            if len(set(zip(dialogues, self._values(name), strict=True))) > len(set(dialogues)):
+                return name
+        is_untested = not self._keys or len(set(dialogues)) == len(dialogues)
+        return next((name for name in candidates if is_untested or plain_name(name) in _SURE_SPEAKERS), None)
+
     def _dialogue_fields(self) -> list[str]:
         if chosen := self._given.reading.dialogue_column:
             keys = chosen_fields(self._names, "dialogue_column", chosen)
@@ -175,6 +191,8 @@ class MessageRows:
         return keys
 
     def _parent_field(self) -> str | None:
+        if len(self._texts) == 2:
+            return None
         chosen = self._given.reading.parent_column
         parent = self._field("parent", chosen)
         if parent and not first_named(self._names, "id"):
@@ -197,6 +215,8 @@ class MessageRows:
                 f"no dialogue column or speaker column among {fields}. Name one with --dialogue_column, "
                 "or a message and its reply with --text_column=FIRST,SECOND"
             )
+        if len(self._sample) > 10 and len(set(self._values(self._speaker or ""))) > 0.9 * len(self._sample):
+            raise UserError(f"no dialogue column among {fields}, and hardly any {self._speaker!r} speaks twice")
         if not (self._order and self._order.is_time) and not self._given.is_one_list and self._has_empty_rows():
             raise UserError(
                 f"no dialogue column among {fields}, and the empty rows may or may not part dialogues. "

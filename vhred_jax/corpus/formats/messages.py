@@ -18,22 +18,21 @@ from vhred_jax.corpus.records import Skipped
 from vhred_jax.errors import UserError
 
 SPEECH, FALSE_REPLY, ASIDE, NOTICE = range(4)
-LABEL_SEPARATOR = "\x1f"
 _SPEAKER_KEYS = ("role", "name", "username", "nickname", "id")  # where the speaker is an object
 _PROSE_PARTS = (None, "text", "input_text", "output_text")
 _NESTS = ("meta", "metadata")  # objects in which a message may keep its labels
 
 
 class Message(NamedTuple):
-    """Only strings and numbers, so that SQLite can hold it."""
-
     text: str
     speaker: str = ""
     kind: int = SPEECH
     key: float | None = None  # its turn number or time
     id: str = ""
     parent: str = ""  # the id of the message that it replies to
-    labels: str = ""  # those that the reading names, parted by LABEL_SEPARATOR
+    labels: Sequence[str] = ()  # those that the reading names
+    reply: str = ""  # where a row holds a message and its reply
+    background: Sequence[str] = ()
 
 
 class MessageFields:
@@ -56,9 +55,9 @@ class MessageFields:
         speaker = name_of(row.get(self._speaker)) if self._speaker else ""
         if self._repair:
             text, speaker = self._repair(text), self._repair(speaker)
-        links = (id_of(row.get(self.id or "")), id_of(row.get(self._parent))) if self._parent else ("", "")
-        labels = LABEL_SEPARATOR.join(self._labels_of(row)) if self._labels else ""
-        return Message(speech(text), speaker, self._kind(row), key, *links, labels)
+        own_id, parent = (id_of(row.get(self.id or "")), id_of(row.get(self._parent))) if self._parent else ("", "")
+        labels = self._labels_of(row) if self._labels else ()
+        return Message(speech(text), speaker, self._kind(row), key, own_id, parent, labels)
 
     def _kind(self, row: Row) -> int:
         if self._role and name_of(row.get(self._role)).lower() in ASIDES:
@@ -108,12 +107,14 @@ def text_of(content: object, skipped: Skipped) -> str:
 
 
 def name_of(value: object) -> str:
+    if isinstance(value, str) and value.isascii():
+        return value.strip()
     if isinstance(value, dict):
         value = next((value[key] for key in _SPEAKER_KEYS if value.get(key)), None)
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     name = "" if value is None else str(value).strip()
-    return name if name.isascii() else name.encode(errors="replace").decode()
+    return name.encode(errors="replace").decode()
 
 
 def id_of(value: object) -> str:
@@ -124,7 +125,7 @@ def id_of(value: object) -> str:
 def label_of(value: object) -> str:
     if isinstance(value, list):
         return "+".join(map(name_of, value))
-    return name_of(value).replace(LABEL_SEPARATOR, " ")
+    return name_of(value)
 
 
 def label_values(names: Sequence[str], label: str) -> Mapping[str, str]:

@@ -44,14 +44,14 @@ _TIERS = {
     ],
     # A message a record
     "text": [
-        "content value text utterance message parts body messagetext",
-        "line msg sentence transcript dialogue dialog comment tweet fulltext spokenwords",
+        "content text utterance message body messagetext",
+        "value parts line msg sentence transcript dialogue dialog comment tweet fulltext spokenwords",
     ],
     "speaker": [
         "speaker from sender author sendername authorname speakername role",
         "speakerid speakeridx senderid authorid fromid",
         "user username userid character charactername rawcharactertext agent actor person participant interlocutor",
-        "name nick who",
+        "name nick who sendertype authortype direction inbound isbot isfromme",
     ],
     "role": ["role"],
     "dialogue": [f"{_numbered(_DIALOGUES)} messagetreeid root", _DIALOGUES, _numbered("ticket case call interview")],
@@ -63,7 +63,10 @@ _TIERS = {
     "side thread": ["threadts"],
     "id": ["messageid tweetid commentid utteranceid msgid postid", "id uuid"],
     "parent": ["parentid parent replyto replytoid inreplyto inreplytoid inresponsetotweetid parentmessageid"],
-    "position": [f"turn position order sequence seq {_numbered('turn utterance')}", _numbered("line")],
+    "position": [
+        f"turn position order sequence seq {_numbered('turn utterance')}",
+        f"{_numbered('line')} messageindex messageidx messagenumber messageno",
+    ],
     "time": ["timestamp datetime createdat sentat timestampms ts createdutc createddate createtime created"],
     "date": ["date day"],
     "clock": ["time"],

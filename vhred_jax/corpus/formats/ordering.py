@@ -82,6 +82,8 @@ class Order:
         if not self.sorts:
             given.decided.remarks["dialogues have times out of order, and keep the file's order"] += 1
             return [messages]
+        if keys == sorted(keys, reverse=True):
+            return [messages[::-1]]
         if not self.is_time and len({(each.key, each.speaker) for each in messages}) < len(messages):
             starts = [0, *(place for place in range(1, len(keys)) if keys[place] < keys[place - 1]), len(keys)]
             runs = [messages[start:stop] for start, stop in itertools.pairwise(starts)]

@@ -26,7 +26,7 @@ def other_kind(document: Document) -> str:
     """What the file seems to be, if not lines of speech."""
     lines = filled(document.head)
     if any("\0" in line or "\ufffd" * 2 in line for line in lines):
-        return "not text"
+        return "binary data"
     if is_yaml(document):
         return "YAML"
     return next((kind for kind, pattern, share in _OTHER_KINDS if mostly(map(pattern.match, lines), share)), "")

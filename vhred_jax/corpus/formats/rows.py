@@ -35,6 +35,8 @@ class Table:
     @functools.cached_property
     def _is_quoted(self) -> bool:
         """Spreadsheets quote cells. Programs often do not, and then a quotation mark is just text."""
+        if not any('"' in line for line in self.document.lines()):
+            return False
         return not self._is_sound(is_quoted=False) or self._is_sound(is_quoted=True)
 
     def _is_sound(self, is_quoted: bool) -> bool:

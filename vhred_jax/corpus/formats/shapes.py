@@ -8,7 +8,7 @@ from vhred_jax.corpus.formats.cells import is_tree_root
 from vhred_jax.corpus.formats.dialogue_rows import DialogueRows
 from vhred_jax.corpus.formats.layouts import layout_of
 from vhred_jax.corpus.formats.message_rows import MessageRows
-from vhred_jax.corpus.formats.names import first_named, only_named
+from vhred_jax.corpus.formats.names import all_named, first_named, only_named
 from vhred_jax.corpus.records import Record
 from vhred_jax.errors import UserError
 
@@ -45,7 +45,9 @@ def message_fields(sample: list[Row], given: Input) -> list[str]:
     alike = sample if given.reading.text_column else [row for row in sample if row.keys() == sample[0].keys()]
     layout = layout_of(alike, given.reading.text_column)
     if not layout:
-        text = only_named(names, "text", "text_column")
+        numbers = {name for name in names if all(str(row.get(name)).isdigit() for row in sample)}
+        worded = [name for name in all_named(names, "text") if name not in numbers]
+        text = only_named(worded or names, "text", "text_column")
         return [text] if text and not (len(names) == 1 and first_named(names, "turns")) else []
     texts = [cell.name for cell in layout.cells]
     others = [name for name in names if name not in texts]

@@ -1,5 +1,6 @@
 """CSV, TSV and Parquet: finding the header, above which there may be a title."""
 
+import csv
 import re
 from collections.abc import Iterator
 
@@ -58,14 +59,8 @@ def _has_text_and_dialogue(header: list[str]) -> bool:
 
 
 def _rows_below(table: Table) -> list[list[str]]:
-    """The first rows, less the last, which the end of the head may have cut."""
     lines = table.document.head[table.first_line :]
-    rows, line = [], ""
-    for each in lines[:200]:
-        line += each
-        if table.separator == "\t" or line.count('"') % 2 == 0:
-            rows.append(cells_of(line, table.separator))
-            line = ""
+    rows = csv.reader(lines[:200], delimiter=table.separator, skipinitialspace=True)
     return [row for row in rows if "".join(row).strip()][:50]
 
 
@@ -77,6 +72,8 @@ def _is_rectangular(table: Table) -> bool:
 def _are_headings(table: Table) -> bool:
     is_first = not filled(table.document.head[: table.first_line - 1])
     names_are_plain = all(_HEADING.fullmatch(name.strip()) and not name.endswith(".") for name in table.header)
+    if any(row[0] == table.header[0] and row != table.header for row in _rows_below(table)):
+        return False  # a speaker's name
     return names_are_plain and (is_first or len(table.header) > 2 or table.separator != "\t")
 
 

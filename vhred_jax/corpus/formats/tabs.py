@@ -14,17 +14,18 @@ from vhred_jax.errors import UserError
 
 _VERDICTS = {"1": True, "0": False}
 _NOT_SPEECH = re.compile(r"[\d\s.:/TZ+-]*|[a-zA-Z_-]{0,10}\d+")
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _WEIGHT = re.compile(r"([01]\.0) ")  # DialoGPT's, before a turn
 
 
 def _cells(line: str) -> list[str]:
-    return [_unquoted(cell.strip()) for cell in line.split("\t") if cell.strip()]
-
-
-def _unquoted(cell: str) -> str:
-    """Spreadsheets put a cell that has quotation marks inside a pair more, and double its own."""
-    is_quoted = '""' in cell and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
-    return cell[1:-1].replace('""', '"') if is_quoted else cell
+    cells = [cell.strip() for cell in line.split("\t") if cell.strip()]
+    # Spreadsheets quote every cell, or those that have quotation marks of their own, which they double.
+    are_all_quoted = all(map(_QUOTED.fullmatch, cells))
+    return [
+        cell[1:-1].replace('""', '"') if are_all_quoted or ('""' in cell and _QUOTED.fullmatch(cell)) else cell
+        for cell in cells
+    ]
 
 
 def _is_labelled(document: Document) -> bool:

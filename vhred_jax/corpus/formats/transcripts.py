@@ -54,7 +54,7 @@ def are_transcripts(texts: Sequence[str]) -> bool:
     lines = [[named(line) for line in text.splitlines() if line.strip()] for text in texts]
     names = [found[0] for each in lines for found in each if found]
     has_two = (each and each[0] and len({found[0] for found in each if found}) > 1 for each in lines)
-    return mostly(has_two) and are_names(names)
+    return mostly(has_two, 0.6) and are_names(names)
 
 
 def messages_in(transcript: str) -> list[Row]:
