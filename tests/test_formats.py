@@ -26,6 +26,9 @@ FILES = {
     "messages.csv": "table",
     "ubuntu.csv": "ubuntu",
     "parlai.txt": "parlai",
+    "history.csv": "table",
+    "script.txt": "script",
+    "tabs.txt": "tabs",
     "messages.jsonl": "json",
     "sharegpt.json": "json",
     "schema_guided.json": "json",
@@ -56,7 +59,7 @@ def zipped(path, members):
     return path
 
 
-@pytest.mark.parametrize("name", [*FILES, "cornell", "cornell/movie_lines.txt", "convokit"])
+@pytest.mark.parametrize("name", [*FILES, "cornell", "cornell/movie_lines.txt", "convokit", "parallel"])
 def test_samples(name):
     outcome = vhred("convert", f"--data={SAMPLES / name}")
     assert [line["turns"] for line in outcome.lines()] == EXPECTED

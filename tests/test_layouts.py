@@ -193,6 +193,19 @@ OTHERS = {
     "pandas": (json.dumps({"input": {"0": Q, "1": Q2}, "output": {"0": A, "1": A2}}), [[Q, A], [Q2, A2]]),
     "one agent.csv": (f"chat,agent,text\n1,Ann,{Q}\n1,Ann,{A}\n2,Bo,{Q2}\n2,Bo,{A2}", [[Q, A], [Q2, A2]]),
     "quoted.tsv": (f'"{Q}"\t"{A}"\n"{Q2}"\t"{A2}"', [[Q, A], [Q2, A2]]),
+    "acts.csv": (
+        f"act,scene,character,line\n1,1,A,{Q}\n1,1,B,{A}\n1,2,A,{Q2}\n1,2,B,{A2}\n2,2,A,{Q}\n2,2,B,{A2}",
+        [[Q, A], [Q2, A2], [Q, A2]],
+    ),
+    "ids in each split.csv": (
+        f"split,chat,text\ntrain,1,{Q}\ntrain,1,{A}\ntest,1,{Q2}\ntest,1,{A2}",
+        [[Q, A], [Q2, A2]],
+    ),
+    "greeting first.tsv": (f"hi\thello\n{Q}\t{A}", [["hi", "hello"], [Q, A]]),
+    "lines of pairs": (lines([["Ann", Q], ["Bo", A]], [["Ann", Q2], ["Bo", A2]]), [[Q, A], [Q2, A2]]),
+    "rules.txt": (f"{Q}\n{A}\n-----\n{Q2}\n{A2}", [[Q, A], [Q2, A2]]),
+    "llama": (lines({"text": f"<s>[INST] {Q} [/INST] {A} </s><s>[INST] {Q2} [/INST] {A2} </s>"}), [T]),
+    "chatml": (lines({"text": f"<|im_start|>user\n{Q}<|im_end|>\n<|im_start|>assistant\n{A}<|im_end|>"}), [[Q, A]]),
     "class label": (lines({"turns": T, "label": 0}), [T]),
     "weight": (lines({"messages": [m | {"weight": int(m["content"] != A)} for m in said(*T)]}), [[Q], [Q2, A2]]),
     "list in a reply": (
@@ -237,6 +250,8 @@ def test_meaning_is_kept(tmp_path, name):
         (lines({"turns": [{"speaker": "A", "said": Q}]}), ["--text_column=turns.said"]),
         ("name: bot\nintents:\n  - greet\n\nreplies:\n  - hello", ["YAML"]),
         ("1\n00:00:01,000 --> 00:00:02,000\nHi\n\n2\n00:00:03,000 --> 00:00:04,000\nYo", ["subtitles"]),
+        ("Ann, [01.02.2024 10:00]\nHi\n\nBo, [01.02.2024 10:01]\nYo", ["a log in an unknown layout"]),
+        ("Customer message\tAgent reply\nAny tea?\tYes.", ["Customer message, Agent reply"]),
         ("<talk>\n<s>Hi</s2>\n\n<s>Yo</s2>\n</talk>", ["XML"]),
         ("text:hi\tlabels:yo\n\ntxt:hey\tlabels:ho\ntext:a\tlabels:b", [":3", "ParlAI"]),
         ("1 hi\tyo\n2 a\tb\n\nhey\tho\n1 c\td", [":4", "ParlAI"]),

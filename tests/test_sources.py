@@ -15,7 +15,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from tests.support import chats, prepared, read, vhred, write_jsonl
+from tests.support import ROOT, chats, prepared, read, vhred, write_jsonl
 from vhred_jax.config import Reading
 from vhred_jax.corpus import cache, documents
 from vhred_jax.corpus.prepared import prepare_dialogues, prepare_source
@@ -112,6 +112,10 @@ def test_our_own_outputs_are_not_corpus(tmp_path, corpus_file, finished_run, mon
     shutil.copytree(finished_run, tmp_path / "runs/first")
     shutil.copytree(finished_run, tmp_path, dirs_exist_ok=True)
     (tmp_path / "train.log").write_text("Read chats.jsonl as json.\n\nstep 1, loss 5.0\n")
+    (tmp_path / "replies.jsonl").write_text(
+        vhred("generate", f"--workdir={finished_run}", f"--input={ROOT}/data/samples/contexts.jsonl").out
+    )
+    assert vhred("export", f"--workdir={finished_run}", f"--out={tmp_path}/model.zip").status == 0
     (tmp_path / "report.html").write_text("<p>hi</p>")
     monkeypatch.setenv("VHRED_CACHE", str(tmp_path / "cache"))
     assert prepared(corpus_file).fingerprints() == prepared(tmp_path).fingerprints()

@@ -26,7 +26,9 @@ def test_any_source_becomes_a_dataset_that_tfds_and_training_read(corpus_file, d
     assert vhred("train", "--data=tfds:small_talk", f"--workdir={tmp_path}/run", *SMALL_RUN).status == 0
     assert metrics(tmp_path / "run")[-1]["loss"] == metrics(finished_run)[-1]["loss"]
     vhred("convert", f"--data={corpus_file}", "--out=tfds:small_talk").assert_refused("already exists")
-    vhred("convert", "--data=tfds:unknown").assert_refused("is not prepared", "tfds.data_source('unknown')")
+    vhred("convert", "--data=tfds:unknown").assert_refused(
+        "is not prepared", "builder('unknown', file_format='array_record')"
+    )
 
 
 def test_tfds_own_schema_guided_dialogue_builder(data_dir, tmp_path, monkeypatch):

@@ -34,6 +34,7 @@ _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _ARCHIVE = re.compile(r".*\.(zip|tar|tgz|tar\.\w+)", re.IGNORECASE)
 _STRUCTURED = re.compile(r"\.(csv|tsv|jsonl?|parquet)\b")
 _NUMBERS_ONLY = re.compile(r"[\d\s]+")
+_OUR_REPLIES = re.compile(r'\{"context": \[[^{}]*\], "replies": \[')  # from `vhred generate`
 _RUN_ENTRY = re.compile(
     r"checkpoints|held_out|tensorboard|(run|speakers)\.json|vhred\.(lock|owner)|metrics\.jsonl|trace\.csv|tokenizer\.model"
 )
@@ -126,7 +127,7 @@ class Chooser:
             files.append(File(document, found, UNSPLIT, companions))
         companions_in_use = {each for file in files for each in file.companions.values()}
         files = [file for file in files if file.document not in companions_in_use]
-        return self._keep(files, _has_words, "not dialogues", lambda file: file.document.path)
+        return self._keep(files, _could_be_dialogues, "not dialogues", lambda file: file.document.path)
 
     def _without_notes(self, files: list[File]) -> list[File]:
         """Among files in a definite format, a little loose text is a note. Otherwise each file must be readable."""
@@ -198,8 +199,11 @@ def _movie_lines(conversations: Document, documents: list[Document]) -> Document
     return lines[0]
 
 
-def _has_words(file: File) -> bool:
-    return is_parquet(file.document) or not _NUMBERS_ONLY.fullmatch("".join(file.document.head))
+def _could_be_dialogues(file: File) -> bool:
+    if is_parquet(file.document):
+        return True
+    text = "".join(file.document.head)
+    return not (_NUMBERS_ONLY.fullmatch(text) or _OUR_REPLIES.match(text) or (not file.format and "\0" in text))
 
 
 def _content(file: File) -> tuple[str, ...]:

@@ -43,10 +43,11 @@ def _lines(dialogues: Iterable[Given], name: str) -> Iterator[bytes]:
             kind = type(dialogue).__name__
             raise UserError(f'{name}:{number}: a dialogue is a list of turns, such as ["hi", "hello"], not a {kind}.')
         if isinstance(dialogue, Record):
-            fields = dialogue.to_json(with_speakers=True, with_labels=True, with_background=True, with_thread=True)
+            line = dialogue.to_line(with_speakers=True, with_labels=True, with_background=True, with_thread=True)
         else:
             fields = dict(dialogue) if isinstance(dialogue, Mapping) else {"turns": list(dialogue)}
-        yield json.dumps(fields, default=_as_json).encode() + b"\n"
+            line = json.dumps(fields, default=_as_json) + "\n"
+        yield line.encode(errors="backslashreplace")
 
 
 def _as_json(value: object) -> object:

@@ -22,14 +22,13 @@ def describe_skipped(skipped: Mapping[str, int]) -> None:
 
 def describe_reading(prepared: Prepared) -> None:
     source, summary = prepared.source, prepared.summary
-    formats = collections.Counter(part.format for part in source.parts)
-    read_as = ", ".join(
-        name + (f" ({count} files)" if len(source.parts) > 1 else "") for name, count in formats.items()
-    )
+    files = {part.name: part.format for part in source.parts}
+    formats = collections.Counter(files.values())
+    read_as = ", ".join(name + (f" ({count} files)" if len(files) > 1 else "") for name, count in formats.items())
     log.info("Read %s as %s.", source.name, read_as)
     for reading in summary["readings"][:_MOST_READINGS]:
-        files = f"{reading['files']:,} of them, " if len(summary["readings"]) > 1 else ""
-        log.info("  As if by %s (%s%s).", reading["flags"], files, reading["shape"] or "its own layout")
+        share = f" ({reading['files']:,} of them)" if len(summary["readings"]) > 1 else ""
+        log.info("  Shape%s: %s. As flags: %s", share, reading["shape"], reading["flags"])
     if summary["unused_fields"]:
         log.info("  Fields not used: %s.", listed(summary["unused_fields"]))
     if prepared.label_names:

@@ -61,15 +61,6 @@ class Record(NamedTuple):
         with_background: bool = False,
         with_thread: bool = False,
     ) -> str:
-        return json_line(self.to_json(with_speakers, with_labels, with_background, with_thread))
-
-    def to_json(
-        self,
-        with_speakers: bool = False,
-        with_labels: bool = False,
-        with_background: bool = False,
-        with_thread: bool = False,
-    ) -> dict[str, Any]:
         fields = {"turns": self.turns} | self.extras
         if with_speakers and any(self.speaker_names):
             fields["speakers"] = self.speaker_names
@@ -79,7 +70,7 @@ class Record(NamedTuple):
             fields["background"] = list(self.background)
         if with_thread and self.thread:
             fields["thread"] = self.thread
-        return fields
+        return json_line(fields)
 
 
 Given = Sequence[str] | Mapping[str, Any] | Record  # a dialogue from a program

@@ -28,8 +28,8 @@ def find_prepared(name: str) -> Path:
     found = [path for path in found if re.fullmatch(r"\d+\.\d+\.\d+", path.name) and version in ("", path.name)]
     if not found:
         raise UserError(
-            f"tfds:{name} is not prepared in {_data_folder()}. Set TFDS_DATA_DIR to where it is, or download it with "
-            f'python -c "import tensorflow_datasets as tfds; tfds.data_source({name!r})"'
+            f"tfds:{name} is not prepared in {_data_folder()}. Set TFDS_DATA_DIR to where it is, or get it in Python: "
+            f"tensorflow_datasets.builder({name!r}, file_format='array_record').download_and_prepare()"
         )
     if len(configs := sorted({path.parent.name for path in found})) > 1:
         raise UserError(f"tfds:{name} has the configs {', '.join(configs)}. Choose one: tfds:{dataset}/{configs[0]}.")

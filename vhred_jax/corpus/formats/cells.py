@@ -17,6 +17,7 @@ Item = str | Row  # a turn's text, or a message with its fields
 
 _PRINTED_START = re.compile(r"\s*(\[\s*[\[{('\"\]]|\{\s*['\"])")
 _PRINTED_TOKEN = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\]})])(\s+(?=["'\[{(]))?""", re.DOTALL)
+_VAGUE_NAMES = ("data", "lines", "text", "texts", "sentences", "content")  # enough, where the values leave a doubt
 _ONLY_TEXT = frozenset({str})
 
 
@@ -55,8 +56,9 @@ class Cell:
             lists = [self.items(value) for value in self._values] if self.holds_turns else []
         except UserError:
             return False
+        is_likely = plain_name(self.name) in _VAGUE_NAMES
         verdicts = (
-            first_named(item, "text") if isinstance(item, dict) else " " in item.strip() or not item.isascii()
+            first_named(item, "text") if isinstance(item, dict) else is_likely or " " in item or not item.isascii()
             for items in lists
             for item in items
         )
@@ -72,18 +74,21 @@ class Cell:
             value = printed(value)
         if isinstance(value, dict):
             return _unfolded(value) or [value]
+        if value is None:
+            return []
         if not isinstance(value, list):
-            return [] if value is None else [value.decode(errors="replace") if isinstance(value, bytes) else str(value)]
+            return self._in_text(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
         if self._has_prefixes:
-            return [_without_prefix(item) for item in value]
+            value = [_without_prefix(item) for item in value]
         if _ONLY_TEXT.issuperset(map(type, value)):
             return value
-        if isinstance(last := value[-1], dict) and "history" in last and "candidates" in last:
-            return [*last["history"], *last["candidates"][-1:]]  # PersonaChat in JSON repeats the history each turn
+        last = value[-1] if isinstance(value[-1], dict) else {}
+        if isinstance(last.get("history"), list) and isinstance(last.get("candidates"), list):
+            value = [*last["history"], *last["candidates"][-1:]]  # PersonaChat in JSON repeats the history each turn
         return [item for number, each in enumerate(value, 1) for item in self._in_element(each, number)]
 
     def _in_text(self, text: str) -> list[Any]:
-        if self.is_marked:
+        if self.is_marked and not (self._is_transcript and transcripts.has_roles(text)):
             return markers.turns_in(text)
         if self._is_transcript:
             return transcripts.messages_in(text)
@@ -185,10 +190,12 @@ def _nodes(root: Row) -> list[Row]:
     waiting: list[tuple[object, int | None]] = [(root, None)]
     while waiting:
         node, parent = waiting.pop()
-        if not isinstance(node, dict):
-            raise UserError("a reply is not an object")
+        if not isinstance(node, dict) or not isinstance(
+            replies := node.get(first_named(node, "replies") or "") or [], list
+        ):
+            raise UserError("the replies are not a list of objects")
         links = all_named(node, "id") + all_named(node, "parent") + all_named(node, "replies")
-        waiting += [(reply, len(nodes)) for reply in reversed(node.get(first_named(node, "replies") or "") or [])]
+        waiting += [(reply, len(nodes)) for reply in reversed(replies)]
         nodes.append(
             {key: each for key, each in node.items() if key not in links} | {"id": len(nodes), "parent": parent}
         )

@@ -68,7 +68,7 @@ def _are_spoken(messages: list[Message], given: Input) -> list[bool]:
         if message.kind == ASIDE and not (message.speaker.lower() == "system" and _system_replies(messages)):
             problem = "system and tool messages"
         elif message.kind == NOTICE:
-            problem = "notices from the app"
+            problem = "notices and stage directions"
         else:
             problem = "" if message.text.strip() or message.reply.strip() else "messages without text"
         if problem:

@@ -22,6 +22,7 @@ def _fields(document: Document, count: int) -> Iterator[tuple[int, list[str]]]:
 
 
 def _read(document: Document, given: Input) -> Iterator[Record]:
+    given.decided.shape = "a dialogue a line, as the numbers of its turns"
     companion = given.companions["lines"]
     lines = {fields[0]: (fields[4], f"{fields[3]} ({fields[2]})") for _, fields in _fields(companion, 5)}
     used: set[str] = set()

@@ -87,7 +87,10 @@ def _opens_with_a_turn(document: Document) -> bool:
         has_list = any(isinstance(value, list) for key, value in first.items() if plain_name(key) not in _MESSAGE_KEYS)
         is_message = keys & {"role", "from"} or not has_list
         return bool(keys & _MESSAGE_KEYS and is_message and not keys & {"conversationid", "replyto"})
-    return not isinstance(first, list)
+    if not isinstance(first, list):
+        return True
+    lines = filled(document.head)  # of pairs such as [[0, "hi"], [1, "hello"]], a dialogue on each
+    return len(first) == 2 and len(lines) > 1 and lines[0].endswith("]]")
 
 
 def _has_a_value_a_line(document: Document) -> bool:

@@ -11,7 +11,18 @@ from vhred_jax.errors import UserError
 
 _NUMBERED = re.compile(r"(\D*?)(\d+)")
 _TURN_COLUMNS = ("", "turn", "utt", "u", "t", "speaker", "person")  # before a number, besides the names of a text
-_NOT_TURNS = ("speakers", "references", "distractors", "labels", "rejected", "replies", "responses", "candidates")
+_NOT_TURNS = (
+    "speakers",
+    "references",
+    "distractors",
+    "labels",
+    "rejected",
+    "replies",
+    "responses",
+    "candidates",
+    "options",
+    "choices",
+)
 
 
 class Layout(NamedTuple):

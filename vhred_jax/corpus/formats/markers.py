@@ -10,10 +10,10 @@ from vhred_jax.corpus.formats.names import DAILYDIALOG_LABELS
 from vhred_jax.corpus.records import Dialogue, Record
 
 END_OF_MESSAGE, END_OF_TURN = "__eou__", "__eot__"
-_MARKERS = (END_OF_TURN, END_OF_MESSAGE, "</s>")  # the first that a file has ends its turns
-_ANY_MARKER = re.compile("|".join(_MARKERS), re.IGNORECASE)
+_MARKERS = (END_OF_TURN, END_OF_MESSAGE, "</s>", "<|endoftext|>")  # the first that a file has ends its turns
+_ANY_MARKER = re.compile("|".join(map(re.escape, _MARKERS)), re.IGNORECASE)
 _MARKER_IN_CELL = re.compile(f"(?i:{_ANY_MARKER.pattern})| EOS ")
-_LESSER_MARKER = re.compile(rf"\s*(?:(?:{END_OF_MESSAGE}|</s>|<s>|</d>|__eod__)\s*)+")
+_LESSER_MARKER = re.compile(rf"\s*(?:(?:{END_OF_MESSAGE}|</s>|<\|endoftext\|>|<s>|</d>|__eod__)\s*)+")
 
 
 def split_turns(text: str, marker: str) -> Dialogue:

@@ -23,6 +23,7 @@ from vhred_jax.corpus.formats.names import (
 )
 from vhred_jax.corpus.formats.ordering import order_of
 from vhred_jax.corpus.records import Record
+from vhred_jax.corpus.split_names import is_split_name
 from vhred_jax.errors import UserError
 
 _LINKED_SHARE = 0.3  # of messages that name a parent, for the links alone to give the conversations
@@ -227,7 +228,9 @@ class MessageRows:
                 raise UserError(f"no dialogue column among {fields}. If {name!r} is one, give --dialogue_column={name}")
 
     def _has_empty_rows(self) -> bool:
-        steps = itertools.pairwise(itertools.islice(self._rows(), len(self._sample)))
+        steps = itertools.pairwise(
+            (line, row) for line, row, _ in itertools.islice(self._with_conversations(), len(self._sample))
+        )
         return any(after - line > 1 + "".join(map(str, row.values())).count("\n") for (line, row), (after, _) in steps)
 
     def _could_part_dialogues(self, name: str) -> bool:
@@ -248,11 +251,17 @@ class MessageRows:
 
 def dialogue_fields(names: list[str], sample: list[Row]) -> list[str]:
     """The fields that together say which dialogue a message belongs to."""
+
+    def changes(name: str) -> int:
+        return sum(before.get(name) != after.get(name) for before, after in itertools.pairwise(sample))
+
     if name := only_named(names, "dialogue", "dialogue_column"):
-        return [name]
+        split = field_called(names, "split")  # ids may start again in each
+        return [split, name] if split and all(is_split_name(str(row.get(split))) for row in sample) else [name]
     scenes = all_named(names, "scene")
     if any(plain_name(name).startswith(("scene", "episode")) for name in scenes):
-        return scenes
+        act = field_called(names, "act")  # of a play, unless it changes as often as a dialogue act does
+        return [act, *scenes] if act and changes(act) <= changes(scenes[-1]) else scenes
     if name := field_called(names, "id"):
         ids = [name_of(row.get(name)) for row in sample]
         speakers = [name_of(row.get(first_named(names, "speaker") or "")) for row in sample]

@@ -8,6 +8,7 @@ from vhred_jax.corpus.formats.names import (
     ASIDES,
     DAILYDIALOG_FIELDS,
     DAILYDIALOG_LABELS,
+    NOT_SPEAKERS,
     NOTICES,
     all_named,
     field_called,
@@ -57,14 +58,14 @@ class MessageFields:
             text, speaker = self._repair(text), self._repair(speaker)
         own_id, parent = (id_of(row.get(self.id or "")), id_of(row.get(self._parent))) if self._parent else ("", "")
         labels = self._labels_of(row) if self._labels else ()
-        return Message(speech(text), speaker, self._kind(row), key, own_id, parent, labels)
+        return Message(speech(text), speaker, self._kind(row, speaker), key, own_id, parent, labels)
 
-    def _kind(self, row: Row) -> int:
+    def _kind(self, row: Row, speaker: str) -> int:
         if self._role and name_of(row.get(self._role)).lower() in ASIDES:
             return ASIDE
         if self._weight and row.get(self._weight) in (0, "0", "0.0"):
             return FALSE_REPLY
-        if self._kinds and any(NOTICES.fullmatch(str(row.get(name))) for name in self._kinds):
+        if speaker in NOT_SPEAKERS or (self._kinds and any(NOTICES.fullmatch(str(row.get(n))) for n in self._kinds)):
             return NOTICE
         return SPEECH
 

@@ -17,6 +17,11 @@ def _numbered(units: str) -> str:
 
 
 _DIALOGUES = "dialogue dialog conversation conv convo chat thread session"
+_SENT_AT = "unix epoch sent " + " ".join(
+    event + word
+    for event in ("message", "msg", "sent", "send", "created", "posted", "received", "unix", "utc")
+    for word in ("date", "time", "timestamp", "datetime", "at", "on")
+)
 _TURN_LISTS = "turns messages conversations conversation dialogue dialog utterances log"
 
 # For each role, its names without case or punctuation, in tiers. An earlier tier wins over a later one.
@@ -25,17 +30,17 @@ _TIERS = {
     "turns": [_TURN_LISTS, "chat chats dialogues dialogs exchanges transcript thread mapping"],
     "history": ["history chathistory dialoghistory dialoguehistory conversationhistory previousutterance", "context"],
     "prompt": [
-        "instruction question prompt query questions freemessages",
+        "instruction question prompt query questions freemessages 问题",
         "input inputs inputtext source src request post human user usermessage userinput customer q",
         "message text utterance",
     ],
     "reply": [
         "chosen",
-        "response answer completion output reply groundtruthutterance answers guidedmessages",
+        "response answer completion output reply groundtruthutterance answers guidedmessages 回答 答案",
         "target targets outputs targettext outputtext tgt assistant bot gpt botresponse assistantresponse agent a",
         "candidates",
     ],
-    "verdict": ["label"],
+    "verdict": ["label correct iscorrect"],
     "speakers": ["speakers", "speaker roles authors"],
     "replies": ["replies children"],
     "background": [
@@ -53,7 +58,7 @@ _TIERS = {
         "user username userid character charactername rawcharactertext agent actor person participant interlocutor",
         "name nick who sendertype authortype direction inbound isbot isfromme",
     ],
-    "role": ["role"],
+    "role": ["role authortype sendertype"],
     "dialogue": [f"{_numbered(_DIALOGUES)} messagetreeid root", _DIALOGUES, _numbered("ticket case call interview")],
     "scene": [  # all of them together name a dialogue
         f"show movie film play {_numbered('movie')} season {_numbered('season')} episode {_numbered('episode')} "
@@ -67,7 +72,7 @@ _TIERS = {
         f"turn position order sequence seq {_numbered('turn utterance')}",
         f"{_numbered('line')} messageindex messageidx messagenumber messageno",
     ],
-    "time": ["timestamp datetime createdat sentat timestampms ts createdutc createddate createtime created"],
+    "time": ["timestamp datetime createdat sentat timestampms ts createdutc createddate createtime created", _SENT_AT],
     "date": ["date day"],
     "clock": ["time"],
     "weight": ["weight"],
@@ -77,6 +82,7 @@ _NAMES = {role: [tier.split() for tier in tiers] for role, tiers in _TIERS.items
 
 # Roles that are not a party to the dialogue, and kinds of message that an app writes by itself.
 ASIDES = frozenset({"system", "developer", "tool", "function", "ipython", "observation", "function_call", "tool_call"})
+NOT_SPEAKERS = frozenset({"Scene Directions", "TRANSCRIPT_NOTE"})  # in the scripts of Friends
 NOTICES = re.compile(
     r"service|(channel|group)_\w+|pinned_item|bot_(add|remove)|tombstone"  # Telegram, Slack
     r"|Recipient\w+|Channel\w+|GuildMemberJoin|ThreadCreated|Call|Subscribe|Unsubscribe"  # Discord, Messenger
@@ -124,6 +130,7 @@ _REPAIRS: list[tuple[set[str], Callable[[str], str]]] = [
     ({"sendername", "timestampms"}, _from_latin_1),  # Messenger escapes each byte of UTF-8 as a character
     ({"ts", "type"}, html.unescape),  # Slack
     ({"tweetid"}, html.unescape),
+    ({"createdutc"}, lambda text: "" if text in ("[deleted]", "[removed]") else html.unescape(text)),  # Reddit
 ]
 UBUNTU_KEY = ("folder", "dialogueid")  # its dialogues' names repeat in each folder
 DAILYDIALOG_FIELDS = {"act", "emotion"}

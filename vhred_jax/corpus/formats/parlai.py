@@ -16,6 +16,7 @@ _NO_MESSAGE = ("", "__SILENCE__")
 
 
 def _read(document: Document, given: Input) -> Iterator[Record]:
+    given.decided.shape = "a message and its reply a line"
     turns: list[str] = []
     background: list[str] = []
     for number, line in enumerate(document.lines(), 1):

@@ -22,7 +22,10 @@ TIMED = re.compile(
     re.VERBOSE,
 )
 _SENDER = re.compile(r" *(?:<(?P<nick>[^<>]{1,40})>\s|(?P<name>[^:\t\"“]{1,60}?)(?::\s|：|\t(?:[^\t]*\t)?))")
-_SCENE = re.compile(r"[\[(]?\s*(scene\b|SCENE\b|Scene\b|ACT\b|INT\.|EXT\.).*|[-=*_#]{3,}(\s.*[-=*_#]{3,})?")
+_SCENE = re.compile(
+    r"[\[(]?\s*((?i:scene)\b|ACT\b|INT\.|EXT\.).*|[-=*_#]{3,}(\s.*[-=*_#]{3,})?"
+    r"|#*\s*(?i:dialog(ue)?|conversation|chat|episode) #?\d+:?|<\|endoftext\|>"
+)
 _DIRECTION = re.compile(r"\(.*\)|\[.*\]")
 
 

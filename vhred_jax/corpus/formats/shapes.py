@@ -39,7 +39,7 @@ def read_rows(rows: NumberedRows, given: Input) -> Iterator[Record]:
 
 def message_fields(sample: list[Row], given: Input) -> list[str]:
     """The fields of the text, if each record is only a part of a dialogue."""
-    if ("turns" in sample[0] and not given.reading.text_column) or is_tree_root(sample[0]):
+    if (isinstance(sample[0].get("turns"), list) and not given.reading.text_column) or is_tree_root(sample[0]):
         return []
     names = list({name: None for row in sample for name in row})
     alike = sample if given.reading.text_column else [row for row in sample if row.keys() == sample[0].keys()]

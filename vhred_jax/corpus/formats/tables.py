@@ -11,10 +11,12 @@ from vhred_jax.corpus.formats.markers import END_OF_MESSAGE, END_OF_TURN
 from vhred_jax.corpus.formats.names import all_named, first_named
 from vhred_jax.corpus.formats.rows import SEPARATORS, Table, cells_of, is_parquet, parquet_rows
 from vhred_jax.corpus.formats.shapes import read_rows
+from vhred_jax.corpus.formats.tabs import TABS
 from vhred_jax.corpus.records import Record
 
 _MOST_LINES_ABOVE_HEADER = 30
 _ROLES = ("text", "turns", "prompt", "reply", "history", "dialogue", "scene", "speaker", "time", "date", "position")
+_GREETINGS = ("hi", "hello", "hey", "hallo", "hola", "bonjour", "morning")
 _HEADING = re.compile(r"[A-Za-z_#][\w #./:()-]{0,39}|\d{1,3}|")
 _UBUNTU_LABELLED = ["Context", "Utterance", "Label"]
 _UBUNTU_RANKED = ["Context", "Ground Truth Utterance", *(f"Distractor_{number}" for number in range(9))]
@@ -102,12 +104,17 @@ def _with_unknown_names(document: Document, candidates: list[Table]) -> Table | 
             rows = _rows_below(table)
             is_even = mostly(len(row) == len(table.header) for row in rows)
             # Between tabs, `how are you` and `fine thanks` are a first exchange, and not two names.
-            are_words = table.separator != "\t" or not any(
-                " " in name.strip() and name.islower() for name in table.header
-            )
+            are_words = table.separator != "\t" or not _is_exchange(table)
             if is_even and are_words and _are_headings(table) and not table.header[0].isdigit():
                 return table
     return None
+
+
+def _is_exchange(table: Table) -> bool:
+    if all(_known_names([word for word in name.split() if len(word) > 1], set()) for name in table.header):
+        return False  # such as `Customer message` and `Agent reply`
+    has_spaces = any(" " in name.strip() for name in table.header)
+    return (has_spaces or plain_name(table.header[0]) in _GREETINGS) and TABS.recognises(table.document, Reading())
 
 
 def _without_header(document: Document, chosen: set[str]) -> Table | None:

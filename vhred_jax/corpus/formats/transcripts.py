@@ -17,6 +17,12 @@ _ROLES = ("human", "user", "assistant", "system", "ai", "bot", "gpt")
 _ROLE = "(" + "|".join(_ROLES) + "):"
 _ROLE_AT_START = re.compile(rf"(?:^[ \t]*|###\s*){_ROLE}", re.IGNORECASE | re.MULTILINE)
 _ROLE_IN_LINE = re.compile(r"(?:^|\s)(Human|User|Assistant|HUMAN|USER|ASSISTANT):")
+_TEMPLATE_TOKENS = [  # of chat templates: ChatML, Zephyr and Llama 2
+    (re.compile(r"<\|im_start\|>(\w+)|<\|(system|user|assistant)\|>"), r"\n\1\2: "),
+    (re.compile(r"\[INST\]"), r"\nuser: "),
+    (re.compile(r"\[/INST\]"), r"\nassistant: "),
+    (re.compile(r"<\|(im_end|end|endoftext)\|>|</?s>|<<SYS>>[^<]*<</SYS>>"), ""),
+]
 _LONGEST_NAME = 30
 
 
@@ -73,6 +79,8 @@ def messages_in(transcript: str) -> list[Row]:
 
 
 def _by_roles(text: str) -> list[Row]:
+    for token, replacement in _TEMPLATE_TOKENS if "[INST]" in text or "<|" in text else ():
+        text = token.sub(replacement, text)
     for pattern in (_ROLE_AT_START, _ROLE_IN_LINE):
         before, *pieces = pattern.split(text)
         if not before.strip() and only_roles(pieces[::2]):
