@@ -31,6 +31,9 @@ def _forget_programs():
     """Hundreds of them would use up the process's memory mappings."""
     import jax
 
+    from vhred_jax.devices.runner import program_of
+
+    program_of.cache_clear()
     jax.clear_caches()
 
 

@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from vhred_jax.batching.tuning import CPU
 from vhred_jax.cli.main import run
 from vhred_jax.config import Decoding, Reading, Scoring
 from vhred_jax.corpus.prepared import prepare
@@ -114,31 +115,31 @@ def small_config(**changes):
     return make_config(**sizes | quiet | extras | changes)
 
 
-def random_model(seed=0, scale=0.5, **changes):
+def random_model(seed=0, scale=0.5, parts=None, **changes):
     """A model and weights large enough for every connection to matter."""
     from flax.traverse_util import unflatten_dict
 
-    from vhred_jax.model.dialogue import model_for
+    from vhred_jax.model.build import build_model, parameter_shapes
 
-    model, rng = model_for(small_config(**changes), TOKENIZER.size), np.random.default_rng(seed)
-    flat = {name: rng.normal(0, scale, shape).astype(np.float32) for name, shape in model.parameter_shapes().items()}
+    model, rng = build_model(small_config(**changes), TOKENIZER.size, parts), np.random.default_rng(seed)
+    flat = {name: rng.normal(0, scale, shape).astype(np.float32) for name, shape in parameter_shapes(model).items()}
     return model, unflatten_dict(flat, sep="/")
 
 
-def writer_of(model, params, speakers=()):
+def writer_of(model, params, speakers=(), tuned_for="cpu"):
     from vhred_jax.decoding.writer import Writer
     from vhred_jax.runs.trained import TrainedModel
 
-    return Writer(TrainedModel(model, params, TOKENIZER, 0, Cast(tuple(speakers))))
+    return Writer(TrainedModel(model, params, TOKENIZER, 0, Cast(tuple(speakers)), tuned_for))
 
 
-def scoring_function(model, params, positions=None):
+def scoring_function(model, params, tuning=CPU, **changes):
+    from vhred_jax.devices.runner import Runner
     from vhred_jax.evaluation.dialogues import score_corpus
     from vhred_jax.evaluation.likelihood import Scorer, TurnScores
-    from vhred_jax.inference.network import Network
 
     def score(dialogues, samples=2):
-        scorer = Scorer(Network(model, positions), params, 0, samples, min(samples, 2))
+        scorer = Scorer(Runner(model, params, tuning._replace(**changes)), 0, samples, min(samples, 2))
         return TurnScores.joined(score_corpus(scorer, tokenized(dialogues)))
 
     return score

@@ -12,6 +12,7 @@ from tests.support import ROOT, letters, random_model, vhred, writer_of
 from vhred_jax.config import Decoding
 from vhred_jax.decoding.conversation import Conversation
 from vhred_jax.decoding.generate import generate
+from vhred_jax.devices.runner import program_of
 
 
 @pytest.mark.parametrize("kind", ["vhred", "lm"])
@@ -28,7 +29,7 @@ def test_the_kept_state_gives_what_generate_gives_for_the_whole_history(kind):
 
 def test_no_length_temperature_or_number_of_replies_compiles_anything(finished_run, caplog):
     conversation = vhred_jax.load(finished_run).chat()
-    jax.clear_caches()
+    program_of.cache_clear()
     with jax.log_compiles():
         conversation.say("hello")
         assert "Compiling" in caplog.text

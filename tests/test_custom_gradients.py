@@ -1,5 +1,8 @@
 """The hand-written gradients, against autodiff of the plain computation."""
 
+import dataclasses
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +10,45 @@ import optax
 import pytest
 
 from vhred_jax.batching.lanes import GridShape, pack
-from vhred_jax.model.cells import Cell, CellInput
-from vhred_jax.model.recurrence import recur
-from vhred_jax.model.softmax import Arithmetic, Softmax, token_nats, total_nats
+from vhred_jax.batching.tuning import ACCELERATOR, CPU
+from vhred_jax.kernels.layouts import Packed
+from vhred_jax.kernels.products import matmul
+from vhred_jax.kernels.recurrence import ProductCell
+from vhred_jax.kernels.rows import rows_of
+from vhred_jax.kernels.softmax import Chunking, Softmax, cross_entropy
+from vhred_jax.model.cells import CellInput, Gru, GruState, Lstm, LstmState
+
+LENGTHS = np.array([2, 9, 0, 1, 3, 2, 1, 6, 1])
+SHAPES = {
+    "cpu": GridShape(27, (4, 2), 13, CPU),
+    "blocks": GridShape(27, (4,), 13, ACCELERATOR._replace(steps_per_trip=4)),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class TwiceTheSameWeight(ProductCell):
+    precision: str = "float32"
+
+    def step(self, product, state, inputs):
+        return jnp.tanh(inputs + product("w", jnp.tanh(product("w", state)))), None
+
+
+def flax_lstm(weights, state, inputs):
+    return nn.OptimizedLSTMCell(3).apply(weights, state, inputs)
+
+
+def case(name, normal):
+    """A cell, its weights, inputs for every row, and each sequence's first state."""
+    state = normal(len(LENGTHS), 3)
+    if name == "gru":
+        return Gru(3, "float32"), {"recurrent": normal(3, 9)}, CellInput(normal(31, 9)), GruState(state)
+    if name == "gated_lstm":
+        weights = {"recurrent": normal(3, 14), "selected": normal(2, 3)}
+        return Lstm(3, "float32", 2), weights, CellInput(normal(31, 14), normal(31, 2)), LstmState(state, state**2)
+    if name == "shared_weight":
+        return TwiceTheSameWeight(), {"w": normal(3, 3)}, normal(31, 3), state
+    shapes = jax.eval_shape(nn.OptimizedLSTMCell(3).init, jax.random.key(0), (state, state), state[:, :2])
+    return flax_lstm, jax.tree.map(lambda each: normal(*each.shape), shapes), normal(31, 2), (state, state**2)
 
 
 def assert_same_value_and_gradients(ours, plain, *arguments):
@@ -17,40 +56,39 @@ def assert_same_value_and_gradients(ours, plain, *arguments):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-4), got, expected)
 
 
-@pytest.mark.parametrize(("kind", "gated_size"), [("gru", 0), ("lstm", 0), ("gru", 2)])
-def test_recurrence(kind, gated_size):
-    rng, cell = np.random.default_rng(0), Cell(kind, 3, "float32", gated_size)
-    lengths = np.array([2, 9, 0, 1, 3, 2, 1, 6, 1])
-    lanes = pack(lengths, GridShape(27, (4, 2)))
-    assert 0 < lanes.phase_ends[0] < lanes.phase_ends[1]  # both widths run
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", ["gru", "gated_lstm", "shared_weight", "flax_lstm"])
+def test_recurrence(name, shape):
+    rng, lanes = np.random.default_rng(0), jax.tree.map(jnp.asarray, pack(LENGTHS, SHAPES[shape]).lanes)
+    assert shape != "cpu" or 0 < lanes.phase_ends[0] < lanes.phase_ends[1]  # both widths run
+    cell, *arguments = case(name, lambda *shape: rng.normal(size=shape).astype(np.float32))
+    probe = rng.normal(size=(31, 9)) * (lanes.position >= 0)[:, None]
 
-    def normal(*shape):
-        return rng.normal(size=shape).astype(np.float32)
+    def probed(results):
+        columns = jnp.concatenate(jax.tree.leaves(results), axis=1)
+        return jnp.sum(columns * probe[:, : columns.shape[1]])
 
-    weights = {"recurrent": normal(3, cell.input_width)} | ({"selected": normal(gated_size, 3)} if gated_size else {})
-    inputs = CellInput(normal(31, cell.input_width), normal(31, gated_size) if gated_size else None)
-    probe = normal(31, cell.state_size + gated_size) * (lanes.position >= 0)[:, None]
-
-    def ours(weights, inputs, initial):
-        output = recur(cell, weights, jax.tree.map(jnp.asarray, lanes), inputs, initial)
-        return jnp.sum(jnp.concatenate(jax.tree.leaves(output), axis=1) * probe)
+    def ours(*arguments):
+        return probed(Packed(lanes).scan(cell, *arguments))
 
     def plain(weights, inputs, initial):
         def step(states, row):
-            given, sequence, probe_row = jax.tree.map(lambda each: each[None], row)
-            output = cell.step(weights, states[sequence], given)
-            return states.at[sequence].set(output.state), jnp.concatenate(jax.tree.leaves(output), axis=1) * probe_row
+            given, sequence = rows_of(row, np.newaxis)
+            state, outputs = cell(weights, rows_of(states, sequence), given)
+            return jax.tree.map(lambda a, b: a.at[sequence].set(b), states, state), rows_of((state, outputs), 0)
 
-        return jax.lax.scan(step, initial, (inputs, lanes.sequence, probe))[1].sum()
+        return probed(jax.lax.scan(step, initial, (inputs, lanes.sequence))[1])
 
-    assert_same_value_and_gradients(ours, plain, weights, inputs, normal(len(lengths), cell.state_size))
+    assert_same_value_and_gradients(ours, plain, *arguments)
 
 
-@pytest.mark.parametrize(("used", "by_row"), [(0, False), (300, False), (1100, False), (700, True)])
-def test_softmax(used, by_row):
+@pytest.mark.parametrize(
+    ("used", "by_row", "expects_sum"),
+    [(0, False, True), (300, False, True), (1100, False, True), (700, True, True), (700, True, False)],
+)
+def test_softmax(used, by_row, expects_sum):
     rng, rows = np.random.default_rng(0), 1100  # three chunks, the last one padded
     targets, scored = rng.integers(7, size=rows), (rng.random(rows) < 0.8) & (np.arange(rows) < used)
-
     weights = rng.normal(size=rows) if by_row else 0.3
 
     def plain(softmax, features):
@@ -58,12 +96,18 @@ def test_softmax(used, by_row):
         return jnp.sum(weights * optax.softmax_cross_entropy_with_integer_labels(logits, targets) * scored)
 
     def ours(softmax, features):
-        nats = (token_nats if by_row else total_nats)(Arithmetic("float32", 512), softmax, features, targets, scored)
-        return jnp.sum(weights * nats)
+        return jnp.sum(
+            weights * cross_entropy(Chunking("float32", 512, expects_sum), softmax, features, targets, scored)
+        )
 
-    assert_same_value_and_gradients(
-        ours,
-        plain,
-        Softmax(rng.normal(size=(7, 4)), rng.normal(size=7)),
-        rng.normal(size=(rows, 4)),
-    )
+    softmax = Softmax(rng.normal(size=(7, 4)), rng.normal(size=7))
+    assert_same_value_and_gradients(ours, plain, softmax, rng.normal(size=(rows, 4)))
+
+
+@pytest.mark.parametrize("shapes", [((5, 4), (4, 3)), ((2, 5, 4), (4, 3)), ((2, 5, 4), (2, 4, 3))])
+def test_a_bfloat16_product_is_exact_on_numbers_that_fit(shapes):
+    rng = np.random.default_rng(0)
+    left, right = (rng.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+    probe = rng.integers(-9, 9, (left @ right).shape)
+    ours, plain = (lambda a, b: jnp.sum(matmul(a, b, "bfloat16") * probe)), (lambda a, b: jnp.sum(a @ b * probe))
+    assert_same_value_and_gradients(ours, plain, left, right)

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from vhred_jax.model.families.distribution import Distribution
 from vhred_jax.model.families.gaussian import Gaussian
 from vhred_jax.model.families.hybrid import Hybrid
 from vhred_jax.model.families.mixture import Mixture
 from vhred_jax.model.families.piecewise import Piecewise
-from vhred_jax.model.latent import kl_terms
+from vhred_jax.model.terms import Terms
 
 EDGES, DRAWS = np.linspace(-1, 1, 5), 40_000
 
@@ -64,17 +65,15 @@ def test_closed_form_kls(seed):
     pairs = [(family(rng), family(rng)) for family in (gaussian, piecewise)]
     expected = [integrated_kl(q, p, limit) for (_, q, limit), (_, p, _) in pairs]
     posterior, prior = (Hybrid(*(pair[side][0] for pair in pairs)) for side in (0, 1))
-    assert [q.kl_by_dimension(p)[0, 0] for q, p in zip(posterior, prior, strict=True)] == pytest.approx(
-        expected, abs=1e-5
-    )
-    np.testing.assert_allclose(kl_terms(posterior, prior, None), [expected], atol=1e-5)
+    np.testing.assert_allclose(posterior.kl_by_dimension(prior), [expected], atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_kl_to_a_mixture_is_right_on_average(seed):
     rng = np.random.default_rng(seed)
     (posterior, q, limit), (prior, p, _) = gaussian(rng), mixture(rng)
-    estimates = np.asarray(kl_terms(posterior, prior, draws_from(posterior, rng)[1]), float)
+    terms = Terms.of(np.ones(DRAWS), np.zeros(DRAWS)).with_latent(prior, posterior, draws_from(posterior, rng)[1])
+    estimates = np.asarray(terms.kl, float)
     assert estimates.mean() == pytest.approx(integrated_kl(q, p, limit), abs=4 * estimates.std() / DRAWS**0.5)
 
 
@@ -84,6 +83,7 @@ def test_a_hybrid_draws_its_parts_independently_and_tabulates_its_density():
     z = np.asarray(ours.sample(rng.normal(size=(5, 5))), float)
     expected = [ours.log_density(np.tile(each, (5, 1))) for each in z]
     np.testing.assert_allclose(ours.log_density_table(z), expected, rtol=1e-5)
+    np.testing.assert_allclose(Distribution.log_density_table(ours, z), expected, rtol=1e-5)
     first = jax.tree.map(lambda each: each[:1], ours)
     _, z = draws_from(first, rng)
     np.testing.assert_allclose(np.cov(z.T), np.diag(first.variance[0]), atol=0.03)

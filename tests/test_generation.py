@@ -88,6 +88,20 @@ def test_a_reply_depends_on_neither_the_posterior_nor_the_batch(monkeypatch, met
     assert [each.replies for each in generated(writer, contexts[:9], seed=1, **settings)] != expected[:9]
 
 
+@pytest.mark.parametrize("settings", [{"top_p": 0.8, "top_k": 6}, {"method": "beam", "beam_width": 3}])
+def test_replies_are_the_same_tuned_for_an_accelerator(settings):
+    model, params = random_model(**VARIANTS["hred"])
+    contexts = [*letters(40), ["a b c " * 100]]
+    cpu, accelerator = (
+        [
+            each.replies
+            for each in generated(writer_of(model, params, tuned_for=kind), contexts, max_length=9, **settings)
+        ]
+        for kind in ("cpu", "accelerator")
+    )
+    assert cpu == accelerator
+
+
 def test_contexts_answered_one_at_a_time_get_their_own_noise():
     model, params = random_model()
     writer = writer_of(model, jax.tree.map(np.zeros_like, params))  # ignores its context
@@ -119,14 +133,15 @@ def test_every_method_keeps_the_limits_and_bans(method):
     ("top_k", "top_p", "kept"),
     [(0, 1.0, 37), (5, 1.0, 5), (1, 1.0, 1), (0, 0.5, 8), (3, 0.5, 3), (0, 1e-60, 1), (99, 1.0, 37)],
 )
-def test_temperature_top_k_and_top_p_in_the_draw(top_k, top_p, kept):
+@pytest.mark.parametrize("bits", [1, 5])
+def test_temperature_top_k_and_top_p_in_the_draw(top_k, top_p, kept, bits):
     weights, draws = np.random.default_rng(0).permutation(np.r_[0, 0, 0, np.arange(1.0, 38)]) ** 2, 20_000
     # The eight greatest of the squares up to 37 are the fewest that hold half of their sum.
     expected = np.where(weights >= np.sort(weights)[-kept], weights, 0)
     with np.errstate(divide="ignore"):
         logits = np.tile(np.log(weights).astype(np.float32) / 2, (draws, 1))
-    tokens = jax.jit(draw_tokens, static_argnums=(3, 4))(
-        logits, jax.random.split(jax.random.key(0), draws), 0.5, top_k, top_p
+    tokens = jax.jit(draw_tokens, static_argnums=(3, 4, 5))(
+        logits, jax.random.split(jax.random.key(0), draws), 0.5, top_k, top_p, bits
     )
     counts, due = np.bincount(tokens, minlength=40), draws * expected / expected.sum()
     assert not counts[expected == 0].any()
@@ -189,6 +204,10 @@ def test_z_from_the_mean_the_posterior_and_between_two_replies():
         assert (found.context, found.given) == (context, dialogue[2:])
         assert all(is_greedy(reference, reply, np.r_[c, z], 6) for reply, z in zip(found.replies, points, strict=True))
     assert len(set(found.replies)) > 1
+    under_given = generate(writer, [context] * 9, Decoding(**settings), z=points)
+    assert [each.replies[0] for each in under_given] == found.replies
+    with pytest.raises(UserError, match=r"shape \(1, 3\), not \(9, 3\)"):
+        next(generate(writer, [context], Decoding(), z=points))
     with pytest.raises(UserError, match="Context 2 is too short"):
         generated(writer, [given, given[:1]], latent="interpolate", samples=2)
 

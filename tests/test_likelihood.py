@@ -19,12 +19,13 @@ from tests.support import (
     scoring_function,
     tokenized,
 )
+from vhred_jax.batching.tuning import ACCELERATOR
 from vhred_jax.corpus.records import Record
 from vhred_jax.evaluation.likelihood import TurnScores
 from vhred_jax.evaluation.model_metrics import information
 from vhred_jax.evaluation.sums import Sums
+from vhred_jax.model import noise
 from vhred_jax.model.families.gaussian import Gaussian
-from vhred_jax.objective import noise
 
 LONG = ["a b c", "d e f g h i z " * 30, *["b a"] * 40]
 KINDS = {"vhred": {}, "hred": {"decoder": "lstm", "conditioning": "gated", "score_first_turn": False}, "lm": {}}
@@ -58,19 +59,17 @@ def test_scores_agree_with_float64(scored):
     assert got.is_reply.sum() == sum(len(dialogue) - 1 for dialogue in dialogues)
 
 
-def test_a_dialogue_scores_the_same_packed_as_alone(scored, monkeypatch):
+def test_a_dialogue_scores_the_same_packed_as_alone(scored):
     dialogues, score = [*letters(9), LONG], scored[2]
     alone = TurnScores.joined(score([each]) for each in dialogues)
     assert_same_scores(score(dialogues), alone)
-    monkeypatch.setattr("vhred_jax.evaluation.dialogues.BLOCK_TURNS", 10)
-    monkeypatch.setattr("vhred_jax.evaluation.likelihood.MOST_DRAWS", 7)
-    assert_same_scores(score(dialogues), alone)
 
 
-def test_a_dialogue_scores_the_same_cut_across_grids_as_whole(scored):
+def test_a_dialogue_scores_the_same_cut_into_small_grids_and_tuned_for_an_accelerator(scored):
     model, params, score = scored
-    dialogues = [*letters(4), LONG]
-    assert_same_scores(scoring_function(model, params, positions=24)(dialogues), score(dialogues))
+    dialogues = [*letters(30), LONG]
+    small = scoring_function(model, params, ACCELERATOR, scored_rows=100, scored_turns=64, samples_at_once=2)
+    assert_same_scores(small(dialogues, samples=3), score(dialogues, samples=3))
 
 
 def test_later_turns_cannot_change_earlier_scores(scored):

@@ -9,15 +9,16 @@ import pytest
 from tests import support
 from tests.reference import Normal, Reference, as_float64
 from tests.support import TOKENIZER, letters, random_model, small_config, tokenized
-from vhred_jax.batching.batches import BatchBuilder
-from vhred_jax.batching.planner import Cursor, Planner
+from vhred_jax.batching.padding import pad_dialogues
+from vhred_jax.batching.planner import Cursor
 from vhred_jax.corpus.tokenizers import END, UNKNOWN
-from vhred_jax.devices.parallel import DEVICES
-from vhred_jax.model.dialogue import Situation
-from vhred_jax.objective import noise, schedules
-from vhred_jax.objective.elbo import negative_elbo
-from vhred_jax.training.step import stack_shards
+from vhred_jax.model import noise
+from vhred_jax.objective import schedules
+from vhred_jax.parts.slots import Parts
+from vhred_jax.training.step import Learner
+from vhred_jax.training.stepper import Feed, Position
 
+KEY = noise.fold(noise.root_key(0), noise.Purpose.TRAINING, 0)
 BETA = 0.7
 VARIANTS = {
     "default": {},
@@ -34,31 +35,34 @@ VARIANTS = {
 } | {f"family_{name}": settings for name, settings in support.VARIANTS.items() if name != "lm"}
 VARIANTS["family_vhcr"] = VARIANTS["family_vhcr"] | {"free_bits": 1.0, "speaker_drop": 0.3}
 VARIANTS["lm"]["decoder_layers"] = 2
+for name in ("twitter", "family_piecewise", "family_vhcr"):
+    VARIANTS[name] = VARIANTS[name] | {"tuned_for": "accelerator"}
 
 
-def epoch_of_steps(model, params, dialogues, with_gradients=False):
+def config_and_weights(**settings):
+    return small_config(steps=100, **settings), random_model(**settings)[1]
+
+
+def epoch_of_steps(config, params, dialogues, with_gradients=False):
     """The totals and gradients of each step of an epoch, all under the same weights and key."""
-    planner = Planner(model.view_of(tokenized(dialogues)), model.config)
-    builder = BatchBuilder(planner, model.config, 1, range(1))
-
-    @functools.partial(jax.pmap, axis_name=DEVICES, in_axes=(None, None, 0, None), out_axes=None)
-    def step(params, turns, grids, carried):
-        arguments = (params, model, turns, grids, carried, noise.root_key(0), BETA)
-        return (jax.grad(negative_elbo, has_aux=True) if with_gradients else negative_elbo)(*arguments)
-
-    cursor, carried = Cursor(), np.zeros((planner.capacity.pieces, model.carried_size), np.float32)
+    learner = Learner.of(config, TOKENIZER.size, Parts())
+    feed = Feed(config, learner, tokenized(dialogues), shards=[0])
+    step = jax.jit(jax.grad(learner.loss_of, has_aux=True) if with_gradients else learner.loss_of)
+    cursor, carried = Cursor(), learner.model.zero_state(feed.planner.capacity.pieces)
     while cursor.begun < len(dialogues) or cursor.unfinished:
-        pieces, cursor = planner.next_step(cursor)
-        batch = builder.build(pieces)
-        gradients, (totals, carried) = jax.device_get(step(params, batch.turns, stack_shards(batch.shards), carried))
+        (given,), (*_, cursor) = feed.inputs(Position(0, 0, cursor))
+        gradients, (totals, _, carried) = jax.device_get(step(params, carried, given._replace(kl_weight=BETA)))
         yield totals, gradients
 
 
 @functools.cache
 def draws_of(dialogue, turn):
     """The noise that training gives this turn."""
-    keys = noise.fold(noise.root_key(0), np.array([dialogue]), turn)
-    drops = {each: float(noise.uniforms(keys, noise.Purpose[each])[0]) for each in ("UTTERANCE_DROP", "SPEAKER_DROP")}
+    keys = noise.fold(KEY, np.array([dialogue]), turn)
+    drops = {
+        each: float(jax.random.uniform(noise.fold(keys[0], noise.Purpose[each], 0)))
+        for each in ("UTTERANCE_DROP", "SPEAKER_DROP")
+    }
     of_g = noise.latent_noise(noise.fold(keys, noise.Purpose.CONVERSATION), 2)[0]
     return drops | {"z": np.array(noise.latent_noise(keys, 3)[0], float), "g": np.array(of_g, float)}
 
@@ -90,10 +94,10 @@ def reference_totals(config, params, dialogues):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_loss_and_gradient_agree_with_float64(variant):
-    model, params = random_model(**VARIANTS[variant])
+    config, params = config_and_weights(**VARIANTS[variant])
     dialogues = [*letters(4), ["a b", "c d e " * 12, "f"]]
-    ((totals, gradients),) = epoch_of_steps(model, params, dialogues, with_gradients=True)
-    np.testing.assert_allclose(totals, reference_totals(model.config, params, dialogues), rtol=2e-5)
+    ((totals, gradients),) = epoch_of_steps(config, params, dialogues, with_gradients=True)
+    np.testing.assert_allclose(totals, reference_totals(config, params, dialogues), rtol=2e-5)
 
     rng, size = np.random.default_rng(1), 1e-5
     for part in params:  # one random direction in each part, so that no small part hides behind a large one
@@ -101,7 +105,7 @@ def test_loss_and_gradient_agree_with_float64(variant):
 
         def loss_at(distance, part=part, direction=direction):
             moved = jax.tree.map(lambda x, d: x + distance * d, as_float64(params[part]), direction)
-            return reference_totals(model.config, params | {part: moved}, dialogues)[0] / totals.tokens
+            return reference_totals(config, params | {part: moved}, dialogues)[0] / totals.tokens
 
         slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradients[part], direction)))
         assert slope == pytest.approx((loss_at(size) - loss_at(-size)) / (2 * size), rel=2e-3, abs=1e-5), part
@@ -109,19 +113,19 @@ def test_loss_and_gradient_agree_with_float64(variant):
 
 @pytest.mark.parametrize("kind", ["vhred", "lm"])
 def test_dialogues_cut_across_steps_cost_what_they_cost_whole(kind):
-    model, params = random_model(
+    config, params = config_and_weights(
         model=kind, attention_tokens=11, context_layers=2, batch_tokens=30, max_turn_tokens=8, piece_tokens=9
     )
     dialogues = letters(12, most_turns=12)
-    steps = [totals for totals, _ in epoch_of_steps(model, params, dialogues)]
+    steps = [totals for totals, _ in epoch_of_steps(config, params, dialogues)]
     assert len(steps) > 10
-    np.testing.assert_allclose(np.sum(steps, axis=0), reference_totals(model.config, params, dialogues), rtol=2e-5)
+    np.testing.assert_allclose(np.sum(steps, axis=0), reference_totals(config, params, dialogues), rtol=2e-5)
 
 
 def test_noise_does_not_depend_on_packing():
     def epoch_total(**batches):
-        model, params = random_model(dropout=0.3, word_drop=0.3, max_turn_tokens=8, **batches)
-        return np.sum([totals for totals, _ in epoch_of_steps(model, params, letters(8))], axis=0)
+        config, params = config_and_weights(dropout=0.3, word_drop=0.3, max_turn_tokens=8, **batches)
+        return np.sum([totals for totals, _ in epoch_of_steps(config, params, letters(8))], axis=0)
 
     together = epoch_total(batch_tokens=1000)
     np.testing.assert_allclose(epoch_total(batch_tokens=16, piece_tokens=5), together, rtol=2e-5)
@@ -133,24 +137,29 @@ def test_kl_stays_finite_under_extreme_weights(bias):
     model, params = random_model(latent_family="hybrid")
     params["prior"]["moments"]["bias"][2:], params["posterior"]["moments"]["bias"][2:] = bias, -bias
     params["prior"]["heights"]["bias"][0], params["posterior"]["heights"]["bias"][0] = bias, -bias
-    situation = Situation(np.ones((1, 6), np.float32), None, None)
-    prior, posterior = model.bound(params).latents(situation, np.ones((1, 8), np.float32))
-    assert 0 < posterior.kl_by_dimension(prior).sum() < 1e12
+    terms = jax.jit(model.apply)({"params": params}, pad_dialogues(tokenized([["a", "b"]])), KEY)
+    assert 0 < terms.kl.sum() < 1e12
 
 
-def test_word_drop_replaces_whole_tokens_at_its_rate():
+def test_tokens_are_dropped_independently_at_their_rate():
     turn, position = np.divmod(np.arange(40_000), 20)
-    tokens = np.where(position == 0, END, 5)
-    dropped = np.array(noise.drop_words(noise.fold(noise.root_key(0), turn), tokens, position, 0.25)).reshape(-1, 20)
-    assert (dropped[:, 0] == END).all()
-    assert set(dropped[:, 1:].flat) == {UNKNOWN, 5}
-    per_turn = (dropped == UNKNOWN).sum(axis=1)
-    assert per_turn.mean() == pytest.approx(19 * 0.25, rel=0.03)
-    assert per_turn.var() == pytest.approx(19 * 0.25 * 0.75, rel=0.1)  # so tokens are dropped independently
+    keys = noise.fold(noise.root_key(0), turn)
+    per_turn = np.reshape(noise.Noise(keys, True).drops(noise.Purpose.WORD_DROP, 0.25, position), (-1, 20)).sum(axis=1)
+    assert per_turn.mean() == pytest.approx(20 * 0.25, rel=0.03)
+    assert per_turn.var() == pytest.approx(20 * 0.25 * 0.75, rel=0.1)
+    assert noise.Noise(keys, False).drops(noise.Purpose.WORD_DROP, 0.25, position) is False
+
+
+def test_word_drop_gives_the_decoder_the_unknown_token_but_spares_a_turns_start():
+    model, params = random_model(model="hred", word_drop=1 - 1e-9, encoder="forward")
+    terms = model.apply({"params": params}, pad_dialogues(tokenized([["a b c"]])), KEY, train=True)
+    reference = Reference(model.config, params)
+    log_probabilities, _ = reference.decode([UNKNOWN] * 3, reference.context_after([]))
+    assert terms.reconstruction[0, 0] == pytest.approx(-log_probabilities[range(4), [2, 3, 4, END]].sum(), rel=1e-5)
 
 
 def test_dropout_keeps_the_mean():
-    masks = np.array(noise.dropout_masks(noise.fold(noise.root_key(0), np.arange(500)), 100, 0.2))
+    masks = np.hstack(noise.Noise(noise.fold(noise.root_key(0), np.arange(500)), True).with_dropout(0.2, 30, 40).masks)
     assert set(masks.flat) == {0, 1.25}
     assert masks.mean() == pytest.approx(1, abs=0.01)
 

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from tests.support import ROOT, SCRIPTS, SMALL_RUN, chats, metrics, prepared, read, vhred, write_jsonl
 from vhred_jax.corpus import scan
 from vhred_jax.corpus.chunks import WordChunk
-from vhred_jax.corpus.duplicates import Prints, duplicate_groups, seen_in
+from vhred_jax.corpus.duplicates import DialogueHashes, duplicate_groups, seen_in
 from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.tokenizers import TOKENIZERS, UNKNOWN, WhitespaceTokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
@@ -48,8 +48,11 @@ def splits_of(source):
     ],
 )
 def test_what_counts_as_a_duplicate(first, second, alike):
-    assert (len(set(duplicate_groups(Prints.of([first, second])))) == 1) == alike
-    assert seen_in(Prints.of([spoken("QR"), first]), Prints.of([second, spoken("ST")])).tolist() == [alike, False]
+    assert (len(set(duplicate_groups(DialogueHashes.of([first, second])))) == 1) == alike
+    assert seen_in(DialogueHashes.of([spoken("QR"), first]), DialogueHashes.of([second, spoken("ST")])).tolist() == [
+        alike,
+        False,
+    ]
 
 
 def test_groups_agree_with_comparing_all_pairs(corpora):
@@ -61,7 +64,7 @@ def test_groups_agree_with_comparing_all_pairs(corpora):
         shared, (fewer, more) = len(long[a] & long[b]), sorted([len(long[a]), len(long[b])])
         alike[a, b] = letters[a] == letters[b] or (2 * shared > fewer and (shared > 1 or more == 1))
     assert alike.sum() > 50
-    assert duplicate_groups(Prints.of(dialogues[:2500])).tolist() == connected_components(alike)[1].tolist()
+    assert duplicate_groups(DialogueHashes.of(dialogues[:2500])).tolist() == connected_components(alike)[1].tolist()
 
 
 def test_a_quarter_of_dailydialogs_test_set_is_in_its_training_set(corpora):

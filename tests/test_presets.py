@@ -9,9 +9,11 @@ from scipy.special import softmax
 from tests.support import ROOT, letters, small_config, tokenized
 from vhred_jax.cli.flags import parse
 from vhred_jax.config import Config
-from vhred_jax.model.dialogue import model_for
+from vhred_jax.model.build import build_model, parameter_shapes
+from vhred_jax.parts.slots import Parts
 from vhred_jax.presets import make_config
-from vhred_jax.training.first_weights import initial_params
+from vhred_jax.training.first_weights import first_weights
+from vhred_jax.training.step import Learner
 from vhred_jax.training.stopping import EarlyStopping
 
 PAPER_SHAPES = {
@@ -43,14 +45,14 @@ PAPER_SHAPES = {
 @pytest.mark.parametrize(("preset", "kind"), PAPER_SHAPES)
 def test_the_papers_sizes(preset, kind):
     config = make_config(preset, model=kind)
-    shapes, expected = model_for(config, 20_000).parameter_shapes(), PAPER_SHAPES[preset, kind]
+    shapes, expected = parameter_shapes(build_model(config, 20_000)), PAPER_SHAPES[preset, kind]
     assert {name: shapes.get(name) for name in expected} == expected
     assert config.word_drop == (0.25 if kind == "vhred" else 0)
 
 
 def test_the_papers_initial_weights():
     config = small_config(initializer="paper", decoder="lstm", decoder_size=40, encoder="forward")
-    params = initial_params(model_for(config, 400), tokenized(letters(3)))
+    params = first_weights(Learner.of(config, 400, Parts()), 0, tokenized(letters(3)))
     gru, lstm = params["context"]["rnn"]["recurrent"], params["decoder"]["rnn"]["recurrent"]
     for block in (*np.split(gru, 3, axis=1), lstm[:, 120:]):
         np.testing.assert_allclose(block.T @ block, np.eye(len(block)), atol=1e-5)
@@ -70,7 +72,7 @@ def test_patience_with_and_without_the_papers_margin(margin, strikes):
 @pytest.mark.parametrize(("size", "parameters"), [("small", 5_174_928), ("base", 12_977_680), ("large", 60_049_400)])
 def test_the_benchmark_has_the_baselines_parameters(size, parameters):
     config = make_config(**parse([f"--flagfile={ROOT}/experiments/benchmark/{size}.flags"], [Config]).values)
-    ours = sum(map(math.prod, model_for(config, 9998).parameter_shapes().values()))
+    ours = sum(map(math.prod, parameter_shapes(build_model(config, 9998)).values()))
     # PyTorch's GRU has two bias vectors where we have one.
     assert ours + 3 * (2 * config.encoder_size + config.context_size + config.decoder_size) == parameters
 
@@ -87,16 +89,16 @@ def test_the_default_sizes_itself_from_the_corpus_unless_told():
 
 def test_counted_embeddings_put_tokens_with_like_neighbours_close():
     dialogues = [[f"a {x} b", f"c {y} d"] for x in "ef" for y in "gh"] * 5
-    params = initial_params(model_for(small_config(initializer="counted"), 11), tokenized(dialogues))
+    params = first_weights(Learner.of(small_config(initializer="counted"), 11, Parts()), 0, tokenized(dialogues))
     e, f, g, h = params["embedding"][6:10]
     assert max(np.linalg.norm(e - f), np.linalg.norm(g - h)) < np.linalg.norm(e - g) / 2
 
 
 def test_training_starts_from_the_unigram_distribution():
-    model = model_for(small_config(), 11)
-    params = initial_params(model, tokenized([["a a b", "i a"]]))
+    learner = Learner.of(small_config(), 11, Parts())
+    params = first_weights(learner, 0, tokenized([["a a b", "i a"]]))
     counts = np.array([0, 2, 3, 1, 0, 0, 0, 0, 0, 0, 1]) + 0.5
-    logits = model.bound(params).output_layer.logits(np.zeros((1, 5), np.float32))
+    logits = learner.model.bind({"params": params}).output_layer.logits(np.zeros((1, 5), np.float32))
     np.testing.assert_allclose(softmax(logits[0]), counts / counts.sum(), rtol=1e-5)
 
 
@@ -105,7 +107,7 @@ def test_a_warm_start_takes_all_of_its_donors_layers_unless_told(preset):
     layers = {"output_layer": "projected", "attention_tokens": 16, "latent_family": "mixture", "bow_weight": 1.0}
     donor = make_config("tiny", tokenizer="word", learning_rate=0.5, **layers)
     config = make_config(preset, 25_000, donor)
-    assert model_for(config, 50).parameter_shapes() == model_for(donor, 50).parameter_shapes()
+    assert parameter_shapes(build_model(config, 50)) == parameter_shapes(build_model(donor, 50))
     assert (config.tokenizer, config.learning_rate) == ("word", 0.01)
     assert make_config(preset, 25_000, donor, attention_tokens=0).attention_tokens == 0
 

@@ -17,7 +17,7 @@ from tests.support import chats, letters, vhred, write_jsonl
 from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.vectors import load_vectors
 from vhred_jax.corpus.words import count_words, words_of
-from vhred_jax.evaluation.figures import Aggregator, estimate, paired_difference
+from vhred_jax.evaluation.estimates import Aggregator, estimate, paired_difference
 
 
 def written(path, *lines):

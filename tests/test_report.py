@@ -17,7 +17,7 @@ from tests.support import ROOT, chats, vhred, write_jsonl
 from vhred_jax import source_code
 from vhred_jax.corpus.cache import cache_folder
 from vhred_jax.evaluation import catalog
-from vhred_jax.evaluation.figures import Estimate, Evaluation
+from vhred_jax.evaluation.estimates import Estimate, Evaluation
 from vhred_jax.evaluation.significance import difference_of_means
 from vhred_jax.reporting.exports import comma_separated, latex, markdown
 from vhred_jax.reporting.numbers import decimals_for

@@ -52,7 +52,10 @@ def test_names_survive_every_way_of_converting(tmp_path, monkeypatch, sample):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
 
     def converted(source):
-        return sorted(map(json.dumps, vhred("convert", f"--data={source}", "--keep_speakers").lines()))
+        return sorted(
+            json.dumps(each | {"thread": ""})
+            for each in vhred("convert", f"--data={source}", "--keep_speakers").lines()
+        )
 
     expected = converted(SAMPLES / sample)
     assert all(all(json.loads(each)["speakers"]) for each in expected)

@@ -32,7 +32,8 @@ def test_ordinary_text_is_unchanged():
 
 
 def test_headers_zip_members_and_run_names_are_escaped(tmp_path):
-    (tmp_path / "table.csv").write_text(f'dialogue_id,text,"a{ESCAPES}"\n1,hi,2\n1,yes,3\n', "utf-8")
+    on_one_line = ESCAPES.replace("\r", "")
+    (tmp_path / "table.csv").write_text(f'dialogue_id,text,"a{on_one_line}"\n1,hi,2\n1,yes,3\n', "utf-8")
     with zipfile.ZipFile(tmp_path / "corpus.zip", "w") as archive:
         archive.writestr(f"{ESCAPES}.jsonl", '{"turns": ["a", "b"]}\n{"turns": [\n')
     for arguments in (

@@ -24,6 +24,7 @@ from tests.support import (
     write_jsonl,
 )
 from vhred_jax.corpus.records import Record
+from vhred_jax.devices.runner import program_of
 from vhred_jax.runs.checkpoints import Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
@@ -61,7 +62,7 @@ def test_one_seed_gives_the_same_parameters_and_another_does_not(finished_run, t
 
 
 def test_the_step_is_compiled_once(train_flags, tmp_path):
-    jax.clear_caches()  # runs of one architecture share the programs of validation
+    program_of.cache_clear()  # runs of one architecture share the programs of validation
     compilations = []
 
     def note(event, seconds, **_):
@@ -144,7 +145,7 @@ def test_a_decoder_that_ignores_z_is_pointed_out_whatever_the_kl(finished_run, c
     monkeypatch.setattr(logging.getLogger("vhred_jax"), "propagate", True)
 
     def warnings():
-        validator = Validator(trained.model, corpus, np.zeros(30, bool))
+        validator = Validator(vhred_jax.load(finished_run).config, trained.model, corpus, np.zeros(30, bool))
         validator.check_latent(params, sums := validator.score(params, lambda: 0))
         assert sums.kl / sums.turns > 0.4
         return caplog.text

@@ -11,7 +11,6 @@ import vhred_jax
 from tests.support import SMALL_RUN, VARIANTS, assert_close, chats, launch, losses, outcome_of, prepared, vhred
 from vhred_jax import Decoding, Scoring
 from vhred_jax.cli.flags import parse
-from vhred_jax.model.families import FAMILY_NAMES
 from vhred_jax.presets import make_config
 from vhred_jax.training.train import train
 
@@ -27,7 +26,9 @@ def named_chats(tmp_path_factory):
 
 
 def test_every_family_is_a_variant():
-    assert {each.get("latent_family", "gaussian") for each in VARIANTS.values()} == set(FAMILY_NAMES)
+    assert {each.get("latent_family", "gaussian") for each in VARIANTS.values()} == set(
+        vhred_jax.Config.declarations()["latent_family"].choices
+    )
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -41,10 +42,10 @@ def test_a_variant_trains_resumes_scores_and_replies(variant, named_chats, tmp_p
     run = vhred_jax.load(tmp_path / "whole", "latest")
     assert np.mean(losses(run.folder.path)[-3:]) < losses(run.folder.path)[0]
 
-    # Resumed: bit for bit on one device, and within rounding on three with accumulation.
+    # Resumed: bit for bit on one device, and within rounding on three with accumulation, laid out for an accelerator.
     train(run.config, prepared(data), tmp_path / "resumed", pause_at=7)
     shutil.copytree(tmp_path / "resumed", tmp_path / "spread")
-    spread = launch(*command, f"--workdir={tmp_path}/spread", "--accumulate=2", devices=3)
+    spread = launch(*command, f"--workdir={tmp_path}/spread", "--accumulate=2", "--tuned_for=accelerator", devices=3)
     assert vhred(*command, f"--workdir={tmp_path}/resumed").status == 0
     resumed = vhred_jax.load(tmp_path / "resumed", "latest")
     assert resumed.writer.trained.parameters_sha256 == run.writer.trained.parameters_sha256

@@ -21,9 +21,10 @@ from tests.support import (
 from vhred_jax.config import Decoding, Scoring
 from vhred_jax.corpus.records import Record
 from vhred_jax.decoding.generate import generate
+from vhred_jax.errors import UserError
 from vhred_jax.evaluation.evaluate import evaluate
 from vhred_jax.evaluation.per_reply import reply_scores
-from vhred_jax.objective import noise
+from vhred_jax.model import noise
 from vhred_jax.runs.selection import Selection
 
 POINTS = np.linspace(-5, 5, 25)
@@ -107,12 +108,24 @@ def test_costs_agree_with_float64_under_the_same_noise():
     assert score.nats_bound == pytest.approx(alone.reconstruction + alone.kl, rel=1e-4)
 
 
-def test_scores_depend_neither_on_grids_nor_on_how_many_draws_go_together(small, monkeypatch):
+def test_scores_depend_neither_on_grids_nor_on_how_many_draws_go_together(small):
     model, params, _ = small
     dialogues = [*letters(3), ["b a"] * 40]
     expected = scoring_function(model, params)(dialogues, samples=5)
-    monkeypatch.setattr("vhred_jax.evaluation.dialogues.MOST_DRAWS", 110)
-    assert_same_scores(scoring_function(model, params, positions=24)(dialogues, samples=5), expected)
+    assert_same_scores(
+        scoring_function(model, params, scored_rows=48, scored_turns=16, samples_at_once=2)(dialogues, samples=5),
+        expected,
+    )
+
+
+def test_a_reply_scores_the_same_when_its_dialogues_contexts_fill_several_batches(small):
+    model, params, _ = small
+    writer, dialogue = writer_of(model, params), [*letters(1)[0], *["b a", "c"] * 70]
+    (together,) = reply_scores(writer.trained, [dialogue], Scoring(1))
+    alone = reply_scores(writer.trained, [dialogue[:n] for n in (2, 90, len(dialogue))], Scoring(1, True))
+    np.testing.assert_allclose([together[n] for n in (0, 88, -1)], np.concatenate(alone), rtol=1e-4)
+    with pytest.raises(UserError, match="Dialogue 2 has 1,001 turns"):
+        reply_scores(writer.trained, [["a"], ["a"] * 1001], Scoring(1))
 
 
 @pytest.mark.parametrize("context", [[], ["a b", "c"]])

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from vhred_jax.config import RIVALS, Config
+from vhred_jax.config import RIVALS, Config, ModelConfig
 from vhred_jax.errors import UserError
 
 _TINY = {
@@ -104,6 +104,7 @@ _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "learning_rate": 5e-3, "batch_tokens": 4096},
 }
 _VOCABULARY = ("tokenizer", "vocabulary_size", "pad_vocabulary")
+_NOT_LAYERS = ("model", "initializer", "dropout", "word_drop", "speaker_drop", "precision", "score_first_turn")
 _TRAINING_LAYERS = ("bow_weight", "bow_size", "utterance_drop")  # each brings weights that only training uses
 _LENGTHS = {"steps", "epochs"}
 _FEW_WORDS, _STEPS_ON_FEW_WORDS = 15_000, 300  # on fewer, eight epochs would end before learning begins
@@ -143,8 +144,7 @@ def make_config(
 
 def _layers_of(donor: Config, model: str, preset: str) -> dict[str, Any]:
     """The settings that decide which weights the donor has, and what they mean."""
-    groups = {name: declared.group for name, declared in Config.declarations().items()}
-    layers = [name for name in groups if groups[name] in ("Model", "Latent") and name not in ("model", "initializer")]
+    layers = [name for name in ModelConfig.declarations() if name not in _NOT_LAYERS + _TRAINING_LAYERS]
     if model == donor.model:
         layers += _TRAINING_LAYERS
     elif preset != "default":  # another model takes no other weights, so the preset that was named shapes the rest

@@ -76,7 +76,8 @@ def time_storage(opened: vhred_jax.Run, scratch: Path, rounds: int) -> None:
     train(config, data, scratch / "paused", pause_at=1)
     for step in range(2, 2 + rounds):
         program = (
-            "import sys, vhred_jax; vhred_jax.api.process.start_jax(); from vhred_jax.training.train import train;"
+            "import sys, vhred_jax; from vhred_jax.api import process; process.allow_tuning(); process.start_jax();"
+            "from vhred_jax.training.train import train;"
             "from vhred_jax.corpus.prepared import prepare; c = vhred_jax.load(sys.argv[1]).config;"
             f"train(c, prepare(c.data, c), sys.argv[1], pause_at={step})"
         )

@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 import vhred_jax
+from vhred_jax.api.process import allow_tuning
+from vhred_jax.batching.queries import Queries
 from vhred_jax.corpus.tokenizers import END, UNKNOWN
 from vhred_jax.decoding.writer import identities_of
-from vhred_jax.inference.history import Places
+from vhred_jax.model.build import shapes_by_name
 
 BATCH, MAX_REPLY, IMPORTANCE_SAMPLES, FIRST_WORD = 32, 30, 10, 4
 
@@ -65,7 +67,7 @@ def export(run: vhred_jax.Run) -> None:
 def training_flops(run: vhred_jax.Run) -> int:
     """For one token: a product forwards and two backwards with each matrix that every token passes."""
     by_token = ("encoder", "decoder/rnn", "output_table")
-    shapes = run.writer.trained.model.parameter_shapes().items()
+    shapes = shapes_by_name(run.params).items()
     return 6 * sum(math.prod(shape) for name, shape in shapes if name.startswith(by_token) and len(shape) == 2)
 
 
@@ -76,10 +78,10 @@ def work(run: vhred_jax.Run, job: str, dialogues: list[list[str]]) -> dict[str, 
         perplexity = math.exp(sum(each.nats for each in scores) / tokens)
         return {"tokens": tokens * IMPORTANCE_SAMPLES, "perplexity": perplexity}
     writer, decoding = run.writer, vhred_jax.Decoding(job, min_length=0, max_length=MAX_REPLY, allow_unknown=True)
-    history = writer.read(dialogues)
-    places = Places.of_turns(history.corpus, np.flatnonzero(history.corpus.replies()))
-    identities = identities_of((turn for each in dialogues for turn in each[:-1]), 0)
-    replies = writer.replies(history, places, identities, decoding)
+    corpus = writer.tokenized(dialogues)
+    queries = Queries.of_turns(corpus, np.flatnonzero(corpus.replies()))
+    identity = identities_of((turn for each in dialogues for turn in each[:-1]), 0)
+    replies = writer.replies(corpus, queries._replace(turn=np.full_like(queries.turn, -1), identity=identity), decoding)
     return {"tokens": sum(min(len(reply.turns[0].split()) + 1, MAX_REPLY) for (reply,) in replies)}
 
 
@@ -90,6 +92,7 @@ def main() -> None:
     parser.add_argument("workdir")
     parser.add_argument("--steps", type=int, default=10)
     args = parser.parse_args()
+    allow_tuning()  # as the command line does
     run = vhred_jax.load(args.workdir)
     if args.job == "export":
         export(run)

@@ -22,15 +22,17 @@ from pathlib import Path
 
 from processes import print_head, print_row
 
-from vhred_jax.batching.batches import BatchBuilder
-from vhred_jax.batching.planner import Cursor, Planner
+from vhred_jax.batching.planner import Cursor
 from vhred_jax.config import Config, Reading
 from vhred_jax.corpus.prepared import prepare
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.corpus.sources import open_source
 from vhred_jax.corpus.tokenizers import Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
-from vhred_jax.training.step import stack_shards
+from vhred_jax.devices.parallel import Bundle, stack
+from vhred_jax.parts.slots import Parts
+from vhred_jax.training.step import Learner
+from vhred_jax.training.stepper import Feed, Position
 
 
 def write_corpus(source: str, dialogues: int, path: Path) -> None:
@@ -60,16 +62,15 @@ def time_bare(path: Path, tokenizer: Tokenizer) -> float:
     return time.perf_counter() - started
 
 
-def batching_speed(config: Config, corpus: TokenCorpus) -> float:
-    """Decoded tokens a second, from choosing a step's turns to the arrays that the devices get."""
-    planner = Planner(corpus.shortened(config.max_turn_tokens).with_openings(), config)
-    builder, cursor, tokens, started = BatchBuilder(planner, config, 1, range(1)), Cursor(), 0, time.perf_counter()
-    for _ in range(3000):
-        pieces, cursor = planner.next_step(cursor)
-        batch = builder.build(pieces)
-        stack_shards(batch.shards)
-        tokens += batch.decoded_tokens
-    return tokens / (time.perf_counter() - started)
+def batching_speed(config: Config, corpus: TokenCorpus, devices: int = 1) -> float:
+    """Decoded tokens a second, from choosing a step's turns to the array that the devices get."""
+    feed = Feed(config, Learner.of(config, config.vocabulary_size, Parts(), devices), corpus, range(devices))
+    _, first = feed.inputs(Position(0, 0, Cursor()))  # which shuffles the epoch
+    position, started = first, time.perf_counter()
+    while time.perf_counter() - started < 2:
+        inputs, position = feed.inputs(position)
+        stack(list(map(Bundle.of, inputs)))
+    return (position.decoded_tokens - first.decoded_tokens) / (time.perf_counter() - started)
 
 
 def main() -> None:

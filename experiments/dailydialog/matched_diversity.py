@@ -16,7 +16,7 @@ import vhred_jax
 from experiments.baseline.make_race_corpus import MAX_TURNS, MAX_WORDS, RARE_WORD
 from vhred_jax import Decoding, Reading
 from vhred_jax.corpus.records import Dialogue, Record
-from vhred_jax.evaluation.figures import Evaluation
+from vhred_jax.evaluation.estimates import Evaluation
 from vhred_jax.reporting.exports import markdown
 from vhred_jax.reporting.table import Table
 from vhred_jax.runs.selection import records_to_answer

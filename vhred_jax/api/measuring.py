@@ -10,9 +10,10 @@ import vhred_jax.source_code  # noqa: F401 - it notes when the package was impor
 from vhred_jax.api.run import PathLike, Run, load
 from vhred_jax.config import Decoding, Reading, Scoring
 from vhred_jax.errors import UserError
+from vhred_jax.parts.files import GivenParts
 
 if TYPE_CHECKING:
-    from vhred_jax.evaluation.figures import Evaluation
+    from vhred_jax.evaluation.estimates import Evaluation
     from vhred_jax.evaluation.score import Texts
     from vhred_jax.reporting.table import Table
     from vhred_jax.runs.selection import Selection
@@ -105,7 +106,7 @@ def report(
             write_report_file(path, text, mode_allowed_by_runs(opened) if is_own else PRIVATE)
 
 
-def open_runs(given: Runs, checkpoint: str = "best") -> list[Run]:
+def open_runs(given: Runs, checkpoint: str = "best", parts: GivenParts = None, tuned_for: str = "auto") -> list[Run]:
     """A folder that is no run stands for the runs below it that were not named before."""
     from vhred_jax.runs.listing import find_runs
 
@@ -117,10 +118,10 @@ def open_runs(given: Runs, checkpoint: str = "best") -> list[Run]:
         path = Path(each).expanduser()
         below = find_runs(path)
         if not below or below == [path]:
-            runs.append(load(each, checkpoint))
+            runs.append(load(each, checkpoint, parts, tuned_for))
         else:
             named = {run.folder.path.resolve() for run in runs}
-            runs += [load(found, checkpoint) for found in below if found.resolve() not in named]
+            runs += [load(found, checkpoint, parts, tuned_for) for found in below if found.resolve() not in named]
     if not runs:
         raise UserError("Give one or more runs, or a folder of runs.")
     return runs

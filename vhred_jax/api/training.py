@@ -13,6 +13,8 @@ from vhred_jax.api.process import start_jax
 from vhred_jax.api.run import PathLike, Run, load
 from vhred_jax.config import Cluster, Config, Reading
 from vhred_jax.errors import UserError
+from vhred_jax.parts.files import GivenParts, load_parts
+from vhred_jax.parts.slots import REPLACED_FLAGS, Parts
 from vhred_jax.presets import config_of, make_config, overridden
 
 if TYPE_CHECKING:
@@ -31,23 +33,32 @@ def train(
     cluster: Cluster = Cluster(),
     *,
     config: Config | None = None,
+    parts: GivenParts = None,
+    part_settings: str = "",
     **settings: Any,
 ) -> Run:
     """Train a model, or resume the same run.
 
     `settings` are fields of `Config`, on top of the preset or of a whole `config`. `data` names a source, or is the
-    dialogues themselves: any iterable of them, or a mapping from split names to such.
+    dialogues themselves: any iterable of them, or a mapping from split names to such. `parts` are a `Parts`,
+    or files that define one.
     """
     if config and preset != "default":
         raise UserError("Give a preset or a config, not both.")
     settings = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in settings.items()}
+    own = load_parts(parts, part_settings)
     if isinstance(base := config or preset, Config):
-        return train_with_settings(workdir, "default", cluster, overridden(vars(base), settings))
-    return train_with_settings(workdir, base, cluster, settings)
+        return train_with_settings(workdir, "default", cluster, overridden(vars(base), settings), own)
+    return train_with_settings(workdir, base, cluster, settings, own)
 
 
 def train_with_settings(
-    workdir: PathLike, preset: str, cluster: Cluster, settings: dict[str, Any], must_apply: Collection[str] = ()
+    workdir: PathLike,
+    preset: str,
+    cluster: Cluster,
+    settings: dict[str, Any],
+    parts: Parts,
+    must_apply: Collection[str] = (),
 ) -> Run:
     """`train`, which refuses any setting of `must_apply` that would change nothing."""
     from vhred_jax.runs.record import IN_MEMORY, Request
@@ -59,7 +70,7 @@ def train_with_settings(
     with _launched(cluster, first.deterministic):
         begun, donor = _origin(workdir, first.init_from, cluster)
         if not (begun or donor):  # so the corpus need not be read first
-            _refuse_unused(first, must_apply)
+            _refuse_unused(first, parts, must_apply)
         source = _source_settings(settings, begun or donor, is_donor=not begun)
         data = _training_data(Config(**source), dialogues)
         words = data.summary["splits"]["train"]["words"]
@@ -67,8 +78,10 @@ def train_with_settings(
             config = _continued(begun, preset, words, settings | source)
         else:
             config = make_config(preset, words, donor.config if donor else None, **settings | source)
-        _refuse_unused(config, must_apply)
-        return _train(config, data, workdir, Request(preset, tuple(sorted(settings))))
+        _refuse_unused(config, parts, must_apply)
+        if begun:
+            begun.parts.restored(parts, workdir, for_training=True)  # says which file is missing
+        return _train(config, parts, data, workdir, Request(preset, tuple(sorted(settings))))
 
 
 def resume(
@@ -78,6 +91,7 @@ def resume(
     *,
     steps: int = 0,
     epochs: float = 0.0,
+    parts: GivenParts = None,
 ) -> Run:
     """Resume a run with its stored settings.
 
@@ -94,18 +108,22 @@ def resume(
             dialogues = data
         if steps or epochs:
             config = dataclasses.replace(config, steps=steps, epochs=epochs)
+        own = begun.parts.restored(load_parts(parts), workdir, for_training=True)
         prepared = _training_data(config, dialogues)
-        return _train(config, prepared, workdir, begun.request, may_change_length=bool(steps or epochs))
+        return _train(config, own, prepared, workdir, begun.request, may_change_length=bool(steps or epochs))
 
 
-def reproduce(workdir: PathLike, steps: int = 0, data: str = "", tolerance: float = 0.0) -> Reproduction:
+def reproduce(
+    workdir: PathLike, steps: int = 0, data: str = "", tolerance: float = 0.0, parts: GivenParts = None
+) -> Reproduction:
     """Rerun the first `steps` steps of a run, or all of them, and compare them with what it recorded."""
-    stored = load(workdir).config
+    record = load(workdir).record
+    stored, own = record.config, record.parts.restored(load_parts(parts), workdir, for_training=True)
     prepared = _training_data(dataclasses.replace(stored, data=data or stored.data), None)
     start_jax(stored.deterministic)
     from vhred_jax.training.reproduce import reproduce
 
-    return reproduce(workdir, prepared, steps, tolerance)
+    return reproduce(workdir, prepared, own, steps, tolerance)
 
 
 def _source_settings(settings: dict[str, Any], record: RunRecord | None, is_donor: bool) -> dict[str, Any]:
@@ -132,9 +150,10 @@ def _continued(begun: RunRecord, preset: str, words: int, settings: dict[str, An
     return config_of(overridden(overridden(vars(begun.config), once_given), settings))
 
 
-def _refuse_unused(config: Config, names: Collection[str]) -> None:
+def _refuse_unused(config: Config, parts: Parts, names: Collection[str]) -> None:
+    replaced = {flag: f"an own {slot}" for slot in parts.named() for flag in REPLACED_FLAGS.get(slot, ())}
     for name in Config.declarations():
-        if name in names and (choice := config.why_unused(name)):
+        if name in names and (choice := config.why_unused(name) or replaced.get(name)):
             raise UserError(f"--{name} has no meaning with {choice}: drop it, or change that.")
 
 
@@ -173,13 +192,17 @@ def _origin(workdir: PathLike, init_from: str, cluster: Cluster) -> Origin:
     return (find_origin_among_hosts if cluster.has_several_hosts else find_origin)(workdir, init_from)
 
 
-def _train(config: Config, data: Prepared, workdir: PathLike, request: Request, may_change_length: bool = False) -> Run:
+def _train(
+    config: Config, parts: Parts, data: Prepared, workdir: PathLike, request: Request, may_change_length: bool = False
+) -> Run:
     start_jax(config.deterministic)
     from vhred_jax.devices import hosts
     from vhred_jax.training.train import train
 
-    if not hosts.is_primary():
-        logging.getLogger("vhred_jax").setLevel(logging.ERROR)
-    with hosts.leaving_together():
-        train(config, data, workdir, request=request, may_change_length=may_change_length)
-    return Run(workdir)
+    with hosts.leaving_together(), contextlib.ExitStack() as quiet:
+        if not hosts.is_primary():
+            logger = logging.getLogger("vhred_jax")
+            quiet.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        train(config, data, workdir, parts=parts, request=request, may_change_length=may_change_length)
+    return Run(workdir, parts=parts, tuned_for=config.tuned_for)

@@ -1,1 +1,1 @@
-"""Token arrays -> packed batches of one fixed shape. NumPy only."""
+"""Token arrays -> padded or packed batches. NumPy only."""

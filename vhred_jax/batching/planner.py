@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vhred_jax.config import Config
+from vhred_jax.config import BatchConfig
 from vhred_jax.corpus.tokens import TokenCorpus
 
 
@@ -43,9 +43,9 @@ class Capacity:
 class Planner:
     """Fills steps from a corpus in which every turn but each dialogue's first is to be decoded."""
 
-    def __init__(self, corpus: TokenCorpus, config: Config) -> None:
+    def __init__(self, corpus: TokenCorpus, config: BatchConfig, seed: int) -> None:
         self.corpus = corpus
-        self._seed, self._piece_tokens = config.seed, config.piece_tokens
+        self._seed, self._piece_tokens = seed, config.piece_tokens
         firsts, stops = corpus.dialogue_bounds[:-1], corpus.dialogue_bounds[1:]
         self._dialogue_tokens = corpus.turn_bounds[stops] - corpus.turn_bounds[firsts + 1]
         self._dialogue_pieces = np.minimum(-(-self._dialogue_tokens // config.piece_tokens), stops - firsts - 1)
@@ -101,7 +101,7 @@ class Planner:
             self._ordered_epoch, self._order = epoch, np.argsort(starts, kind="stable")
         return self._order
 
-    def _measure_capacity(self, config: Config) -> Capacity:
+    def _measure_capacity(self, config: BatchConfig) -> Capacity:
         """Room for the corpus's average mix of turns and pieces, with a margin for steps that stray from it."""
         corpus, lengths = self.corpus, self.corpus.turn_lengths
         dialogues, turns, longest = len(corpus), len(lengths) - len(corpus), int(lengths.max())

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from vhred_jax.api.run import Run, load
 from vhred_jax.cli.flags import Given
-from vhred_jax.config import SPLITS
+from vhred_jax.config import SPLITS, TUNED_FOR_HELP, TUNINGS, PartFiles
 from vhred_jax.errors import UserError
 from vhred_jax.settings import Settings, setting
 
@@ -22,7 +23,7 @@ class Command(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class StoredRunOptions(Settings):
+class StoredRunOptions(PartFiles):
     workdir: str = run_setting("", "The run folder. Required.")
 
     def __post_init__(self) -> None:
@@ -37,6 +38,10 @@ class TrainedOptions(StoredRunOptions):
     checkpoint: str = run_setting(
         "best", "The weights with the best validation, or the last.", choices=("best", "latest")
     )
+    tuned_for: str = run_setting("auto", TUNED_FOR_HELP, choices=TUNINGS)
+
+    def open(self) -> Run:
+        return load(self.workdir, self.checkpoint, self.parts, self.tuned_for)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from vhred_jax.reporting.numbers import decimals_for, interval_text, number_text
 from vhred_jax.strict_json import to_json
 
 if TYPE_CHECKING:
-    from vhred_jax.evaluation.figures import Evaluation
+    from vhred_jax.evaluation.estimates import Evaluation
     from vhred_jax.reporting.table import Table
 
 _WIDTH = 110  # characters
@@ -31,7 +31,7 @@ def print_evaluation(evaluation: Evaluation, metrics: Sequence[str], as_json: bo
         return
     facts, measured, shows_all = evaluation.facts, evaluation.measured, catalog.ALL in metrics
     if shows_all:
-        _print_columns([[name, str(fact)] for name, fact in facts.items() if isinstance(fact, str | int | float)])
+        print_columns([[name, str(fact)] for name, fact in facts.items() if isinstance(fact, str | int | float)])
     else:
         print(_what_was_measured(facts))
     rows = [["", "value", "95% interval", "scale", "fingerprint"]]
@@ -46,7 +46,7 @@ def print_evaluation(evaluation: Evaluation, metrics: Sequence[str], as_json: bo
             else:
                 rows.append([f"  {name}", "-", "", "not measured", ""])
     print()
-    _print_columns(rows if shows_all else [row[:-1] for row in rows])
+    print_columns(rows if shows_all else [row[:-1] for row in rows])
     if not shows_all:
         _print_notes([note.format(facts[name]) for name, note in _NOTED_FACTS.items() if name in facts], metrics)
 
@@ -74,7 +74,7 @@ def print_comparison(table: Table, metrics: Sequence[str], as_json: bool) -> Non
     for number, part in enumerate(parts):
         if number:
             print()
-        _print_columns([row for row in zip(*part, strict=True) if any(row)])
+        print_columns([row for row in zip(*part, strict=True) if any(row)])
     _print_notes(table.notes(columns), metrics)
 
 
@@ -114,7 +114,7 @@ def _print_notes(notes: list[str], metrics: Sequence[str]) -> None:
         print(textwrap.fill(note, _WIDTH, subsequent_indent=_GAP, break_long_words=False))
 
 
-def _print_columns(rows: Sequence[Sequence[str]]) -> None:
+def print_columns(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(_GAP.join(map(str.ljust, row, widths)).rstrip())

@@ -14,7 +14,9 @@ _scoring = partial(setting, group="Scoring")
 class Scoring(Settings):
     """How held-out dialogues are scored."""
 
-    importance_samples: int = _scoring(100, "Draws of z per turn. Time grows in proportion.", at_least=1)
+    importance_samples: int = _scoring(
+        100, "Draws of z per turn. Time grows in proportion.", at_least=1, at_most=100_000
+    )
     last_turn_only: bool = _scoring(False, "Score each dialogue's last turn, instead of every turn but its first.")
     reply_metrics: bool = _scoring(True, "Also generate replies, and measure them.")
     vectors: str = _scoring("", VECTORS_HELP)

@@ -28,7 +28,7 @@ _FEW = 3  # dialogues, which are never a huge group and never make a turn canned
 _PAIRS_AT_ONCE = 200_000
 
 
-class Prints(NamedTuple):
+class DialogueHashes(NamedTuple):
     """What is kept of some dialogues in order to recognise them. The text cannot be read from it."""
 
     whole: np.ndarray  # [dialogues] hash
@@ -36,7 +36,7 @@ class Prints(NamedTuple):
     long_turns: np.ndarray  # [all longer turns] hash, in order
 
     @classmethod
-    def of(cls, dialogues: Sequence[Dialogue]) -> "Prints":
+    def of(cls, dialogues: Sequence[Dialogue]) -> "DialogueHashes":
         turns = [turn for dialogue in dialogues for turn in dialogue]
         plainer = as_bytes([*turns, ""]).lower().translate(None, _ASCII_MARKS).split(TURN_SEPARATOR)[:-1]
         letters = [each if each.isascii() else _MARKS.sub("", each.decode().casefold()).encode() for each in plainer]
@@ -53,19 +53,21 @@ class Prints(NamedTuple):
         return cls(np.diff(sums[bounds]), np.diff(bounds_of(is_long)[bounds]).astype(np.int32), hashes[is_long])
 
     @classmethod
-    def joined(cls, parts: Sequence["Prints"]) -> "Prints":
+    def joined(cls, parts: Sequence["DialogueHashes"]) -> "DialogueHashes":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
-    def load(cls, path: Path) -> "Prints":
+    def load(cls, path: Path) -> "DialogueHashes":
         with np.load(path, allow_pickle=False) as stored:
             return cls(**stored)
 
     def save(self, path: Path) -> None:
         np.savez(path, whole=self.whole, long_counts=self.long_counts, long_turns=self.long_turns)
 
-    def chosen(self, mask: np.ndarray) -> "Prints":
-        return Prints(self.whole[mask], self.long_counts[mask], self.long_turns[np.repeat(mask, self.long_counts)])
+    def chosen(self, mask: np.ndarray) -> "DialogueHashes":
+        return DialogueHashes(
+            self.whole[mask], self.long_counts[mask], self.long_turns[np.repeat(mask, self.long_counts)]
+        )
 
 
 def _keep_emoji(letters: list[bytes], with_symbols: list[bytes], bounds: np.ndarray) -> None:
@@ -83,18 +85,18 @@ def mixed(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> np.uint64(31))
 
 
-def duplicate_groups(prints: Prints, threads: np.ndarray | None = None, corpus_size: int = 0) -> np.ndarray:
+def duplicate_groups(hashes: DialogueHashes, threads: np.ndarray | None = None, corpus_size: int = 0) -> np.ndarray:
     """[dialogues] a label shared by (near-)duplicates, and by dialogues with the same non-zero thread.
 
     `corpus_size` counts the dialogues, where these are only some of them.
     """
-    count = len(prints.whole)
-    _, firsts, copy_of = np.unique(prints.whole, return_index=True, return_inverse=True)
+    count = len(hashes.whole)
+    _, firsts, copy_of = np.unique(hashes.whole, return_index=True, return_inverse=True)
     # Near-duplicates are sought among one copy of each dialogue, in an order that the file's has no part in.
-    near, corpus_size = _near_pairs(prints, firsts, math.inf), max(corpus_size, len(firsts))
+    near, corpus_size = _near_pairs(hashes, firsts, math.inf), max(corpus_size, len(firsts))
     sizes = np.bincount(_components(near, len(firsts)))
     if 2 * sizes[sizes > max(_FEW, _HUGE_GROUP * corpus_size)].sum() > corpus_size:
-        near = _near_pairs(prints, firsts, max(_FEW, _CANNED_TURN * corpus_size))
+        near = _near_pairs(hashes, firsts, max(_FEW, _CANNED_TURN * corpus_size))
     links = [np.stack([np.arange(count), firsts[copy_of]]), firsts[near]]
     if threads is not None and (threaded := np.flatnonzero(threads)).size:
         _, roots, thread_of = np.unique(threads[threaded], return_index=True, return_inverse=True)
@@ -108,13 +110,16 @@ def _components(edges: np.ndarray, count: int) -> np.ndarray:
     return csgraph.connected_components(coo_array((np.ones(edges.shape[1], bool), edges), (count, count)))[1]
 
 
-def seen_in(training: Prints, others: Prints) -> np.ndarray:
+def seen_in(training: DialogueHashes, others: DialogueHashes) -> np.ndarray:
     """[others] whether each has a duplicate or near-duplicate in `training`."""
     shares_turn = (
         np.diff(bounds_of(_is_in(training.long_turns, others.long_turns))[bounds_of(training.long_counts)]) > 0
     )
     related = training.chosen(shares_turn | _is_in(training.whole, others.whole))
-    groups, count = duplicate_groups(Prints.joined([related, others]), None, len(training.whole)), len(related.whole)
+    groups, count = (
+        duplicate_groups(DialogueHashes.joined([related, others]), None, len(training.whole)),
+        len(related.whole),
+    )
     return np.isin(groups[count:], groups[:count])
 
 
@@ -125,14 +130,14 @@ def _is_in(values: np.ndarray, few: np.ndarray) -> np.ndarray:
     )
 
 
-def _near_pairs(prints: Prints, chosen: np.ndarray, most_holders: float) -> np.ndarray:
+def _near_pairs(hashes: DialogueHashes, chosen: np.ndarray, most_holders: float) -> np.ndarray:
     """[2, pairs] places in `chosen` of near-duplicates, among those that share two neighbouring turns."""
     from scipy.sparse import csr_array
 
-    counts = prints.long_counts[chosen]
+    counts = hashes.long_counts[chosen]
     owner = np.repeat(np.arange(len(chosen), dtype=np.int32), counts)
-    starts = bounds_of(prints.long_counts)[chosen] - bounds_of(counts)[:-1]
-    distinct, turn = np.unique(prints.long_turns[starts[owner] + np.arange(len(owner))], return_inverse=True)
+    starts = bounds_of(hashes.long_counts)[chosen] - bounds_of(counts)[:-1]
+    distinct, turn = np.unique(hashes.long_turns[starts[owner] + np.arange(len(owner))], return_inverse=True)
     turn = turn.astype(np.int32)
     holds = csr_array((np.ones(len(turn), bool), (owner, turn)), (len(chosen), len(distinct)))
     holders = np.bincount(holds.indices, minlength=len(distinct))

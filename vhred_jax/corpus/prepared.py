@@ -47,8 +47,8 @@ class Prepared:
             return dict(stored)
 
     @property
-    def training_prints(self) -> Path:
-        return self.folder / scan.TRAINING_PRINTS
+    def training_hashes(self) -> Path:
+        return self.folder / scan.TRAINING_HASHES
 
     @property
     def file_mode(self) -> int:

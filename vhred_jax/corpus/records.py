@@ -2,7 +2,6 @@
 
 import collections
 import json
-import types
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ class Record(NamedTuple):
     thread: str = ""  # dialogues of one thread share turns, so they must stay in one split
     references: Sequence[Sequence[str]] = ()  # for each turn, the replies to it that are held to be good
     speakers: Sequence[object] = ()  # of each turn, as the source gives them. A context may name the next one too
-    labels: Mapping[str, Sequence[str]] = types.MappingProxyType({})  # by name, like `speakers`; "" where there is none
+    labels: Mapping[str, Sequence[str]] = {}  # by name, like `speakers`; "" where there is none
     background: Sequence[str] = ()  # a persona or a document, which is read before the dialogue and never scored
 
     @property

@@ -14,12 +14,12 @@ import numpy as np
 from vhred_jax.config import SPLITS
 from vhred_jax.corpus.chunks import WordChunk
 from vhred_jax.corpus.decisions import DecisionLog
-from vhred_jax.corpus.duplicates import Prints, seen_in
+from vhred_jax.corpus.duplicates import DialogueHashes, seen_in
 from vhred_jax.corpus.records import Record, Skipped, as_bytes
 from vhred_jax.corpus.sources import UNSPLIT, Source
 from vhred_jax.corpus.splits import hold_out, splits_to_make
 
-SUMMARY, ASSIGNMENT, WORD_COUNTS, TRAINING_PRINTS = (
+SUMMARY, ASSIGNMENT, WORD_COUNTS, TRAINING_HASHES = (
     "summary.json",
     "splits.npz",
     "word_counts.json",
@@ -42,7 +42,7 @@ class _Marks(NamedTuple):
 
 def scan(source: Source, folder: Path) -> None:
     skipped: Skipped = collections.Counter()
-    decisions, chunk_marks, chunk_prints = DecisionLog(), [], []
+    decisions, chunk_marks, chunk_hashes = DecisionLog(), [], []
     label_names, with_background = dict.fromkeys(source.reading.label_names), 0
     with ThreadPoolExecutor(1) as beside:
         saving = None
@@ -54,24 +54,24 @@ def scan(source: Source, folder: Path) -> None:
                 saving.result()
             saving = beside.submit(_save_chunk, records, folder / f"chunk-{number:06}.npz")
             chunk_marks.append(_marks(batch))
-            chunk_prints.append(Prints.of([record.turns for record in records]))
+            chunk_hashes.append(DialogueHashes.of([record.turns for record in records]))
         if saving:
             saving.result()
-    marks, prints = _Marks(*map(np.concatenate, zip(*chunk_marks, strict=True))), Prints.joined(chunk_prints)
-    del chunk_prints
+    marks, hashes = _Marks(*map(np.concatenate, zip(*chunk_marks, strict=True))), DialogueHashes.joined(chunk_hashes)
+    del chunk_hashes
 
     label = np.where(marks.given < len(SPLITS), marks.given, 0).astype(np.int8)
     pool, made = splits_to_make(source)
     if pool:
         label[marks.given == _GIVEN.index(pool)] = 0
         if (in_pool := (marks.given == _GIVEN.index(pool)) & marks.has_reply).any():
-            label[in_pool] = hold_out(prints.chosen(in_pool), marks.thread[in_pool], made)
+            label[in_pool] = hold_out(hashes.chosen(in_pool), marks.thread[in_pool], made)
     members = {split: (label == index) & marks.has_reply for index, split in enumerate(SPLITS)}
-    training, seen = prints.chosen(members["train"]), np.zeros(len(label), bool)
-    training.save(folder / TRAINING_PRINTS)
+    training, seen = hashes.chosen(members["train"]), np.zeros(len(label), bool)
+    training.save(folder / TRAINING_HASHES)
     for split in SPLITS[1:]:
         if split not in made and members[split].any():
-            seen[members[split]] = seen_in(training, prints.chosen(members[split]))
+            seen[members[split]] = seen_in(training, hashes.chosen(members[split]))
     np.savez(folder / ASSIGNMENT, label=label, has_reply=marks.has_reply, seen=seen)
 
     statistics = _split_statistics(folder, members)

@@ -5,7 +5,7 @@ from pathlib import PurePath
 import numpy as np
 
 from vhred_jax.config import SPLITS
-from vhred_jax.corpus.duplicates import Prints, duplicate_groups, mixed
+from vhred_jax.corpus.duplicates import DialogueHashes, duplicate_groups, mixed
 from vhred_jax.corpus.sources import UNSPLIT, Source
 
 HELD_OUT_SHARE = 0.05  # for each of validation and test
@@ -24,16 +24,16 @@ def splits_to_make(source: Source) -> tuple[str | None, list[str]]:
     return ("train", ["validation"]) if "train" in given and "validation" not in given else (None, [])
 
 
-def hold_out(prints: Prints, threads: np.ndarray, wanted: list[str]) -> np.ndarray:
+def hold_out(hashes: DialogueHashes, threads: np.ndarray, wanted: list[str]) -> np.ndarray:
     """[dialogues] each one's index in SPLITS. It depends on the text alone, not on the order.
 
     A group of duplicates is held out if its hash falls in the split's band and it would not swamp the split.
     An empty split takes the smallest group instead, as long as training keeps one.
     """
-    group = duplicate_groups(prints, threads)
+    group = duplicate_groups(hashes, threads)
     sizes = np.bincount(group)
     least = np.full(len(sizes), np.iinfo(np.uint64).max, np.uint64)
-    np.minimum.at(least, group, prints.whole)
+    np.minimum.at(least, group, hashes.whole)
     position = mixed(least) / 2**64  # hashed again, or large groups would all lie near zero
     label = np.zeros(len(sizes), np.int8)
     for split in wanted:

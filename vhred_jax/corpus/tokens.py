@@ -71,6 +71,14 @@ class TokenCorpus:
         inside = (position >= 0) & (position < self.turn_lengths[turn] - 1)
         return np.where(inside, self.tokens[self.turn_starts[turn] + position * inside], END).astype(np.int32)
 
+    def tokens_of(self, turns: np.ndarray) -> np.ndarray:
+        """The tokens of these turns, each with its end token, laid end to end."""
+        lengths = self.turn_lengths[turns]
+        bounds = bounds_of(lengths)
+        tokens = self.tokens[np.repeat(self.turn_starts[turns] - bounds[:-1], lengths) + np.arange(bounds[-1])]
+        tokens[bounds[1:] - 1] = END
+        return np.asarray(tokens, np.int32)
+
     def last_tokens(self, dialogues: np.ndarray, turns: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """`earlier` [rows, count], moved up by the tokens of each dialogue's first `turns` turns."""
         first, count = self.dialogue_bounds[dialogues], earlier.shape[1]

@@ -6,26 +6,27 @@ Banned tokens are left out without renormalising, so a reply's cost is what scor
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from vhred_jax.arrays import PyTree
 from vhred_jax.corpus.tokenizers import END
-from vhred_jax.decoding.pool import where_rows
 from vhred_jax.decoding.stepping import Stepping, Written, in_groups
+from vhred_jax.kernels.rows import rows_of, where_rows
 
 
 class BeamState(NamedTuple):
-    decoder: jax.Array  # [lanes, beams, state]
-    tokens: jax.Array  # [lanes, beams, max_length + 1]
-    nats: jax.Array  # [lanes, beams] infinite where a beam holds no live hypothesis
-    lengths: jax.Array  # [lanes]
-    ended: jax.Array  # [lanes] how many hypotheses have
+    decoder: Annotated[PyTree, "lanes beams ..."]
+    tokens: Annotated[jax.Array, "lanes beams max_length+1"]
+    nats: Annotated[jax.Array, "lanes beams"]  # infinite where a beam holds no live hypothesis
+    lengths: Annotated[jax.Array, "lanes"]
+    ended: Annotated[jax.Array, "lanes"]  # how many hypotheses have
     best: Written  # of those
-    best_nats_per_token: jax.Array  # [lanes]
-    finished: jax.Array  # [lanes]
+    best_nats_per_token: Annotated[jax.Array, "lanes"]
+    finished: Annotated[jax.Array, "lanes"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +39,7 @@ class BeamSearch:
         stepping, lanes, beams = self.stepping, len(requests), self.stepping.decoding.beam_width
         zeros, infinite = jnp.zeros_like(requests), jnp.full(lanes, jnp.inf, jnp.float32)
         return BeamState(
-            decoder=jnp.repeat(stepping.initial[requests][:, None], beams, axis=1),
+            decoder=rows_of(stepping.initial, jnp.repeat(requests[:, None], beams, axis=1)),
             tokens=stepping.blank(lanes, beams),
             nats=jnp.full((lanes, beams), jnp.inf, jnp.float32).at[:, 0].set(0),
             lengths=zeros,
@@ -51,11 +52,11 @@ class BeamSearch:
     def advance(self, state: BeamState, requests: jax.Array) -> BeamState:
         stepping, (lanes, beams) = self.stepping, state.nats.shape
         # The decoder sees [lanes * beams] rows.
-        decoder, tokens = (each.reshape(lanes * beams, -1) for each in (state.decoder, state.tokens))
-        lengths = jnp.repeat(state.lengths, beams)
-        logits, decoder = stepping.step(jnp.repeat(requests, beams), decoder, tokens, lengths)
+        decoder, tokens = jax.tree.map(lambda each: each.reshape(-1, *each.shape[2:]), (state.decoder, state.tokens))
+        lengths, by_row = jnp.repeat(state.lengths, beams), jnp.repeat(requests, beams)
+        logits, decoder = stepping.step(by_row, decoder, tokens, lengths)
         spent = state.nats + jax.nn.logsumexp(logits, axis=1).reshape(lanes, beams)
-        nats, parent, token = cheapest_extensions(stepping.restricted(logits, tokens, lengths), spent)
+        nats, parent, token = cheapest_extensions(stepping.restricted(by_row, logits, tokens, lengths), spent)
 
         lane = jnp.arange(lanes)
         rows = lane[:, None] * beams + parent
@@ -66,7 +67,7 @@ class BeamSearch:
         per_token = least / (state.lengths + 1)
         ended = state.ended + jnp.isfinite(ending).sum(axis=1)
         return BeamState(
-            decoder=decoder[rows],
+            decoder=rows_of(decoder, rows),
             tokens=tokens,
             nats=live,
             lengths=state.lengths + 1,

@@ -2,11 +2,15 @@
 
 import dataclasses
 
+import numpy as np
+
+from vhred_jax.batching.queries import Queries
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Dialogue, checked_dialogue
-from vhred_jax.decoding.writer import FEW_REQUESTS, Writer, identities_of
+from vhred_jax.decoding.writer import FEW_REQUESTS, PoolShape, Writer, identities_of
 from vhred_jax.errors import UserError
-from vhred_jax.inference.history import History, Places
+from vhred_jax.kernels.rows import rows_of
+from vhred_jax.model.terms import Context
 
 
 class Conversation:
@@ -24,29 +28,33 @@ class Conversation:
 
     def reset(self) -> None:
         self.turns: Dialogue = []
-        self._asked: History | None = None  # up to the last message, without the reply to it
+        self._unread = 0  # the first turn that `_earlier` does not sum up
+        self._earlier: Context | None = None
+        self._latest: Context | None = None  # up to the last message, without the reply to it
         self._attempts = 0
 
     def say(self, message: str) -> list[str]:
         """Add a message, and get `decoding.samples` replies. The first of them joins the dialogue."""
+        checked_dialogue([message])
         # VHCR infers its g from all turns, so it has no state to go on from.
-        if self._asked is None or self._writer.trained.model.config.has_conversation_latent:
-            unread, so_far = [*self.turns, message], None
-        else:
-            unread, so_far = [self.turns[-1], message], self._asked.at(Places.after(self._asked.corpus))
-        self._asked, self._attempts = self._writer.read([checked_dialogue(unread)], so_far), 0
+        if self.turns and not self._writer.trained.model.config.has_conversation_latent:
+            self._unread, self._earlier = len(self.turns) - 1, self._latest
         self.turns += [message, ""]
+        self._attempts = 0
         return self.again(self.decoding.samples)
 
     def again(self, count: int = 1) -> list[str]:
         """Other replies to the last message. The first of them replaces the one before."""
-        if self._asked is None:
+        if not self.turns:
             raise UserError("There is no message to reply to yet.")
         _check_count(count)
-        identity = identities_of(self.turns[-2:-1], len(self.turns) // 2 - 1)
-        decoding = dataclasses.replace(self.decoding, samples=count)
-        end = Places.after(self._asked.corpus)
-        (replies,) = self._writer.replies(self._asked, end, identity, decoding, first_sample=self._attempts)
+        writer, decoding = self._writer, dataclasses.replace(self.decoding, samples=count)
+        writer.check(decoding)
+        corpus, first = writer.tokenized([self.turns[self._unread : -1]]), np.zeros(count, int)
+        queries = Queries.after(corpus, identities_of(self.turns[-2:-1], len(self.turns) // 2 - 1))
+        requests = writer.requests(corpus, queries, first, self._attempts + np.arange(count), decoding, self._earlier)
+        replies = writer.write(requests, (), decoding, PoolShape.choose(count, decoding, writer.trained.runner.tuning))
+        self._latest = rows_of(requests.context, slice(1))
         self._attempts += count
         self.turns[-1] = replies[0].turns[0]
         return [reply.turns[0] for reply in replies]

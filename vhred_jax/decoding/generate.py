@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from vhred_jax.batching.queries import Queries
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Dialogue, Given, Record, checked_record, json_line
 from vhred_jax.decoding.writer import Writer, identities_of
 from vhred_jax.errors import UserError
-from vhred_jax.inference.history import Places
 
 _BLOCK_REPLIES, _BLOCK_TURNS, _BLOCK_CHARACTERS = 8192, 32_768, 2**23
 
@@ -36,22 +37,46 @@ class Generated(NamedTuple):
         return json_line(line)
 
 
-def generate(writer: Writer, dialogues: Iterable[Given], decoding: Decoding) -> Iterator[Generated]:
-    """The replies to each dialogue, in order. An empty context asks for a dialogue's first turn."""
+def generate(
+    writer: Writer, dialogues: Iterable[Given], decoding: Decoding, z: ArrayLike | None = None
+) -> Iterator[Generated]:
+    """The replies to each dialogue, in order. An empty context asks for a dialogue's first turn.
+
+    `z` has a row for each dialogue, under which its replies are written.
+    """
     writer.check(decoding)
+    if z is not None:
+        z = _checked_z(writer, z, len(dialogues := list(dialogues)), decoding)
     done = 0
-    for block in _blocks(dialogues, max(1, _BLOCK_REPLIES // decoding.samples)):
+    for block in _blocks(dialogues, max(1, _BLOCK_REPLIES * writer.breadth // decoding.samples), writer.breadth):
         parted = [_parted(writer, each.turns, place, decoding) for place, each in enumerate(block, done)]
-        contexts, given = map(list, zip(*parted, strict=True))
-        history, identities = writer.read(contexts), identities_of(("".join(each[-1:]) for each in contexts), done)
-        encoded = [writer.read([[text] for text in texts]).encoded for texts in zip(*given, strict=True)]
+        contexts = [context for context, _ in parted]
+        corpus, turns_before = writer.tokenized(each.turns for each in block), np.array(list(map(len, contexts)))
         repliers, partners = _speakers(writer, block, contexts)
-        written = writer.replies(
-            history, Places.after(history.corpus, repliers), identities, decoding, encoded, 0, partners
+        queries = Queries(
+            dialogue=np.arange(len(block)),
+            turns_before=turns_before,
+            speaker=repliers,
+            turn=corpus.dialogue_bounds[:-1] + turns_before if decoding.given_replies else np.full(len(block), -1),
+            identity=identities_of(("".join(each[-1:]) for each in contexts), done),
         )
+        written = writer.replies(corpus, queries, decoding, partners, None if z is None else z[done:])
         for (context, own), replies in zip(parted, written, strict=True):
             yield Generated(context, own, [each.turns for each in replies], [each.nats for each in replies])
         done += len(block)
+
+
+def _checked_z(writer: Writer, z: ArrayLike, contexts: int, decoding: Decoding) -> np.ndarray:
+    config, values = writer.trained.model.config, np.asarray(z, np.float32)
+    if not config.has_latent:
+        raise UserError(f"An {config.model} has no z.")
+    if decoding.latent != "prior":
+        raise UserError(f"z and latent={decoding.latent!r} both say where z comes from: give one.")
+    if values.shape != (contexts, config.latent_size) or not np.isfinite(values).all():
+        raise UserError(
+            f"z must be finite, a row for each context: shape {(contexts, config.latent_size)}, not {values.shape}."
+        )
+    return values
 
 
 def _parted(writer: Writer, dialogue: Dialogue, place: int, decoding: Decoding) -> tuple[Dialogue, list[str]]:
@@ -77,12 +102,12 @@ def _speakers(writer: Writer, records: list[Record], contexts: list[Dialogue]) -
     return np.stack([cast.numbers(record.speaker_at(turn + ahead) for record, turn in pairs) for ahead in (0, 1)])
 
 
-def _blocks(dialogues: Iterable[Given], most: int) -> Iterator[list[Record]]:
+def _blocks(dialogues: Iterable[Given], most: int, breadth: int) -> Iterator[list[Record]]:
     block, turns, characters = [], 0, 0
     for record in map(checked_record, dialogues):
         block.append(record)
         turns, characters = turns + len(record.turns), characters + sum(map(len, record.turns))
-        if len(block) == most or turns > _BLOCK_TURNS or characters > _BLOCK_CHARACTERS:
+        if len(block) == most or turns > _BLOCK_TURNS * breadth or characters > _BLOCK_CHARACTERS * breadth:
             yield block
             block, turns, characters = [], 0, 0
     if block:

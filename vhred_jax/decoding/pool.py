@@ -1,38 +1,40 @@
 """Working through many searches on a few lanes. A lane whose search ends takes the next, so none idles."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-_STEPS_PER_SCAN = 4  # between two checks of whether all is finished
+from vhred_jax.arrays import Array, PyTree
+from vhred_jax.kernels.rows import rows_of, where_rows
 
 
 class Search(Protocol):
     """A state is a pytree with a row per lane and a boolean field `finished`. `requests` [lanes] index the pool."""
 
-    def begin(self, requests: jax.Array) -> Any: ...
+    def begin(self, requests: jax.Array) -> PyTree: ...
 
-    def advance(self, state: Any, requests: jax.Array) -> Any:
+    def advance(self, state: PyTree, requests: jax.Array) -> PyTree:
         """One more token. The rows of finished lanes may come to hold anything."""
 
-    def result(self, state: Any) -> Any:
+    def result(self, state: PyTree) -> PyTree:
         """What is kept of a finished state."""
 
 
 class _Pool(NamedTuple):
-    state: Any
+    state: PyTree
     requests: jax.Array  # [lanes] what each lane works on
     busy: jax.Array  # [lanes]
     begun: jax.Array  # requests that a lane has taken
-    results: Any  # a row per request
+    results: PyTree  # a row per request
 
 
-def work_through(search: Search, count: jax.Array, capacity: int, widths: tuple[int, ...]) -> Any:
+def work_through(search: Search, count: Array, capacity: int, widths: tuple[int, ...], steps_per_trip: int) -> PyTree:
     """The results [capacity, ...] of the first `count` requests.
 
     `widths` are falling numbers of lanes. Once the unfinished searches fit the next, the rest are dropped.
+    That is checked after every `steps_per_trip` tokens.
     """
 
     def step(pool: _Pool, _: None) -> tuple[_Pool, None]:
@@ -53,15 +55,9 @@ def work_through(search: Search, count: jax.Array, capacity: int, widths: tuple[
     for narrower in (*widths[1:], 0):
         pool = lax.while_loop(
             lambda pool, narrower=narrower: pool.busy.sum() + count - pool.begun > narrower,  # type: ignore[misc]
-            lambda pool: lax.scan(step, pool, length=_STEPS_PER_SCAN)[0],
+            lambda pool: lax.scan(step, pool, length=steps_per_trip)[0],
             pool,
         )
         kept = jnp.argsort(~pool.busy)[:narrower]
-        lanes = jax.tree.map(lambda each, kept=kept: each[kept], (pool.state, pool.requests, pool.busy))
-        pool = _Pool(lanes[0], lanes[1], lanes[2], pool.begun, pool.results)
+        pool = pool._replace(state=rows_of(pool.state, kept), requests=pool.requests[kept], busy=pool.busy[kept])
     return pool.results
-
-
-def where_rows(condition: jax.Array, chosen: Any, others: Any) -> Any:
-    """Pytrees with a row for each entry of `condition`."""
-    return jax.tree.map(lambda a, b: jnp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, others)

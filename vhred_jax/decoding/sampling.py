@@ -1,22 +1,26 @@
 """Writing a reply token by token: the likeliest each time, or a draw."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from vhred_jax.arrays import Array, PyTree
 from vhred_jax.corpus.tokenizers import END
 from vhred_jax.decoding.stepping import Stepping, Written, in_groups
-from vhred_jax.objective import noise
+from vhred_jax.kernels.rows import rows_of
+from vhred_jax.model import noise
+
+_WEIGHT_BITS = 30  # of a float32 from 0 to 1
 
 
 class SamplingState(NamedTuple):
-    decoder: jax.Array  # [lanes, state]
-    tokens: jax.Array  # [lanes, max_length + 1]
-    lengths: jax.Array  # [lanes]
-    finished: jax.Array  # [lanes]
+    decoder: PyTree  # its state in each lane
+    tokens: Annotated[jax.Array, "lanes max_length+1"]
+    lengths: Annotated[jax.Array, "lanes"]
+    finished: Annotated[jax.Array, "lanes"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,21 +31,24 @@ class Sampling:
 
     def begin(self, requests: jax.Array) -> SamplingState:
         zeros = jnp.zeros_like(requests)
-        return SamplingState(self.stepping.initial[requests], self.stepping.blank(len(requests)), zeros, zeros > 0)
+        return SamplingState(
+            rows_of(self.stepping.initial, requests), self.stepping.blank(len(requests)), zeros, zeros > 0
+        )
 
     def advance(self, state: SamplingState, requests: jax.Array) -> SamplingState:
-        stepping, decoding = self.stepping, self.stepping.decoding
+        stepping, decoding, own = self.stepping, self.stepping.decoding, rows_of(self.stepping.settings, requests)
         logits, decoder = stepping.step(requests, state.decoder, state.tokens, state.lengths)
-        logits = stepping.restricted(logits, state.tokens, state.lengths)
+        logits = stepping.restricted(requests, logits, state.tokens, state.lengths)
         if decoding.method == "greedy":
             token = likeliest_tokens(logits)
         else:
             keys = noise.fold(stepping.keys[requests], noise.Purpose.TOKENS, state.lengths)
-            token = draw_tokens(logits, keys, stepping.temperature, decoding.top_k, decoding.top_p)
+            top_p = own.top_p[:, None] if decoding.top_p < 1 else None
+            token = draw_tokens(
+                logits, keys, own.temperature[:, None], decoding.top_k, top_p, stepping.tuning.threshold_bits
+            )
         tokens = jnp.where(jnp.arange(state.tokens.shape[1]) == state.lengths[:, None], token[:, None], state.tokens)
-        return SamplingState(
-            decoder, tokens, state.lengths + 1, (token == END) | (state.lengths >= decoding.max_length)
-        )
+        return SamplingState(decoder, tokens, state.lengths + 1, (token == END) | (state.lengths >= own.max_length))
 
     def result(self, state: SamplingState) -> Written:
         return Written(state.tokens)
@@ -55,33 +62,45 @@ def likeliest_tokens(logits: jax.Array) -> jax.Array:
 
 
 def draw_tokens(
-    logits: jax.Array, keys: jax.Array, temperature: jax.Array | float, top_k: int = 0, top_p: float = 1.0
+    logits: jax.Array,
+    keys: jax.Array,
+    temperature: Array | float,
+    top_k: int = 0,
+    top_p: Array | float | None = None,
+    bits: int = 1,
 ) -> jax.Array:
-    """A token for each row, among those with fewer than `top_k` and less than `top_p` of probability above them.
-
-    Sorting the vocabulary is slow, so this draws again until the token is allowed. A rejected token rules out all
-    that are no likelier, which ends it in a few rounds and leaves the allowed ones in their exact proportions.
-    """
+    """A token for each row, among those with fewer than `top_k` and less than `top_p` of probability above them."""
     gaps = logits - logits.max(axis=1, keepdims=True)
     weights = jnp.where(gaps == 0, 1, jnp.exp(gaps / temperature))
-    if not top_k and top_p == 1:
-        return _draw(weights, keys)
-    rows, most_above = jnp.arange(len(weights)), top_p * weights.sum(axis=1)
+    if top_k or top_p is not None:
+        weights = jnp.where(weights > _heaviest_excluded(weights, top_k, top_p, bits), weights, 0)
+    return _draw(weights, keys)
 
-    def attempt(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        number, accepted, token, floor = carry
-        drawn = _draw(jnp.where(weights > floor, weights, 0), noise.fold(keys, number))
-        token = jnp.where(accepted, token, drawn)
-        floor = weights[rows, token][:, None]
-        above = jnp.where(weights > floor, weights, 0)
-        mass = above.sum(axis=1)
-        rejected = (mass > 0) & (mass >= most_above) if top_p < 1 else jnp.zeros_like(accepted)
+
+def _heaviest_excluded(
+    weights: jax.Array, top_k: int, top_p: Array | float | None, bits: int
+) -> Annotated[jax.Array, "rows 1"]:
+    """The greatest weight that has too many tokens or too much probability above it.
+
+    Sorting the vocabulary is slow. Positive floats are in the same order as their bits, so this finds the exact value
+    `bits` bits at a time, each time by one pass over the weights.
+    """
+    if top_p is not None:
+        most_above = jnp.maximum(top_p * weights.sum(axis=1, keepdims=True), jnp.finfo(jnp.float32).tiny)
+        most_above = jnp.where(top_p < 1, most_above, jnp.inf)
+
+    def refine(found: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
+        candidates = (found + (jnp.arange(1, 2**bits) << shift)).view(jnp.float32)
+        is_above = weights[:, None, :] > candidates[:, :, None]
+        is_excluded = jnp.zeros(candidates.shape, bool)
+        if top_p is not None:
+            is_excluded |= jnp.where(is_above, weights[:, None, :], 0).sum(axis=2) >= most_above
         if top_k:
-            rejected |= jnp.sign(above).sum(axis=1) >= top_k
-        return number + 1, ~rejected, token, floor
+            is_excluded |= is_above.astype(jnp.float32).sum(axis=2) >= top_k
+        return found + (is_excluded.sum(axis=1, keepdims=True) << shift), None
 
-    start: tuple[jax.Array, ...] = (jnp.int32(0), rows < 0, jnp.zeros_like(rows), jnp.zeros((len(rows), 1)))
-    return lax.while_loop(lambda carry: ~carry[1].all(), attempt, start)[2]
+    shifts = jnp.arange(0, _WEIGHT_BITS, bits)[::-1]
+    return lax.scan(refine, jnp.zeros((len(weights), 1), jnp.int32), shifts, unroll=bits > 1)[0].view(jnp.float32)
 
 
 def _draw(weights: jax.Array, keys: jax.Array) -> jax.Array:

@@ -1,51 +1,92 @@
 """What every decoding method shares: one step of the decoder, and the tokens that are not allowed next."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from vhred_jax.arrays import Array, Params, PyTree
+from vhred_jax.batching.tuning import Tuning
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.tokenizers import END, UNKNOWN
-from vhred_jax.model.dialogue import DialogueModel, Situation
-from vhred_jax.objective import noise
+from vhred_jax.kernels.layouts import OneStep
+from vhred_jax.kernels.rows import rows_of
+from vhred_jax.model import noise
+from vhred_jax.model.base import BaseModel
+from vhred_jax.model.families.distribution import Distribution
+from vhred_jax.model.terms import Context
+
+
+class ReplyIdentity(NamedTuple):
+    """With the seed, these decide all of a reply's noise."""
+
+    place: Array  # of its context in the input
+    checksum: Array  # of its context's last turn
+    sample: Array
+    turn: Array  # of a continuation
+
+
+class ReplySettings(NamedTuple):
+    """Those of `Decoding` that may differ from reply to reply within one call."""
+
+    seed: Array
+    temperature: Array
+    latent_temperature: Array
+    top_p: Array  # has an effect only in a program that was compiled for some top_p below 1
+    max_length: Array  # at most the program's
+
+    @classmethod
+    def of(cls, decoding: Decoding, replies: int) -> "ReplySettings":
+        return cls(
+            seed=np.full(replies, decoding.seed, np.uint32),
+            temperature=np.full(replies, min(decoding.temperature, 1e30), np.float32),
+            latent_temperature=np.full(
+                replies, 0 if decoding.latent == "mean" else decoding.latent_temperature, np.float32
+            ),
+            top_p=np.full(replies, decoding.top_p, np.float32),
+            max_length=np.full(replies, decoding.max_length, np.int32),
+        )
 
 
 class Requests(NamedTuple):
     """A row per reply to write."""
 
-    situation: Situation
-    z: Any  # [rows, latent], or None
-    identity: Any  # [rows, 4] the context's identity, the sample and the turn; with the seed, all noise
+    context: Context
+    z: Distribution | Annotated[Array, "replies latent"] | None  # what it is drawn from, or its value
+    identity: ReplyIdentity
+    settings: ReplySettings
 
 
 class Job(NamedTuple):
-    """One device's work. Nothing in it causes a compilation."""
+    """One device's work. No value in it causes a compilation."""
 
     requests: Requests
-    count: Any  # of the rows that are real
-    seed: Any
-    temperature: Any
+    used: Array  # how many of the rows are real
 
 
 class Written(NamedTuple):
-    tokens: Any  # [rows, max_length + 1] filled up with the end token
-    nats: Any = None  # [rows] -log p(reply | context, z), where the method needs it
+    tokens: Annotated[Array, "replies max_length+1"]  # filled up with the end token
+    nats: Annotated[Array, "replies"] | None = None  # -log p(reply | context, z), where the method needs it
 
 
 class Stepping:
     """A job's decoder, for use inside compiled loops."""
 
-    def __init__(self, model: DialogueModel, job: Job, decoding: Decoding, known_tokens: int) -> None:
+    def __init__(
+        self, model: BaseModel, params: Params, job: Job, decoding: Decoding, tuning: Tuning, known_tokens: int
+    ) -> None:
         """Ids from `known_tokens` on have no text."""
-        self.decoding, self.temperature, requests = decoding, job.temperature, job.requests
-        self.keys = noise.fold(noise.root_key(job.seed), *requests.identity.T)
-        self.initial, self._steering = model.begin_turn(requests.situation, requests.z)
-        self._recent = requests.situation.recent
-        self._model, self._params = model.clone(), dict(model.variables["params"])
+        self.decoding, self.tuning = decoding, tuning
+        self._bound = lambda: model.bind({"params": params})  # a bound module cannot cross into a traced loop
+        context, z, identity, self.settings = job.requests
+        self.keys = noise.fold(jax.vmap(noise.root_key)(self.settings.seed), *identity)
+        if isinstance(z, Distribution):
+            z = noise.draw(z, self.keys, self.settings.latent_temperature[:, None])
+        self.initial, self._condition = self._bound().begin(context, z)
         # Whole groups from the start: padding the logits at every step would take a quarter of the time.
         spare = -model.vocabulary_size % _group_width(model.vocabulary_size)
-        self._output, self._ids = model.output_layer.padded(spare), jnp.arange(model.vocabulary_size + spare)
+        self._output, self._ids = self._bound().output_layer.padded(spare), jnp.arange(model.vocabulary_size + spare)
         self._never = (self._ids >= known_tokens) | ((self._ids == UNKNOWN) & (not decoding.allow_unknown))
 
     def blank(self, *shape: int) -> jax.Array:
@@ -53,21 +94,19 @@ class Stepping:
         return jnp.full((*shape, self.decoding.max_length + 1), END, jnp.int32)
 
     def step(
-        self, requests: jax.Array, states: jax.Array, tokens: jax.Array, lengths: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+        self, requests: jax.Array, states: PyTree, tokens: jax.Array, lengths: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
         """The logits of what follows each row's `lengths` tokens, and the decoder's new states."""
-        model = self._model.bound(self._params)  # a bound module cannot cross into a traced loop
         previous = tokens[jnp.arange(len(tokens)), lengths - 1]  # the last column is always the end token
-        steering = jax.tree.map(lambda each: each[requests], self._steering)
-        decoded = model.decoder.step(states, model.embed_for_decoder(previous), steering)
-        features, pointer = model.predict(decoded, self._recent[requests])
+        condition = rows_of(self._condition, requests)
+        features, pointer, states = self._bound().predict(OneStep(len(tokens)), previous, condition, states)
         logits = self._output.logits(features)
-        return pointer.mixed_logits(logits) if pointer else logits, decoded.state
+        return pointer.mixed_logits(logits) if pointer else logits, states
 
-    def restricted(self, logits: jax.Array, tokens: jax.Array, lengths: jax.Array) -> jax.Array:
+    def restricted(self, requests: jax.Array, logits: jax.Array, tokens: jax.Array, lengths: jax.Array) -> jax.Array:
         """`logits` with minus infinity for what may not come next. At the greatest length, only the end may."""
         decoding, length = self.decoding, lengths[:, None]
-        too_early, too_late = length < decoding.min_length, length >= decoding.max_length
+        too_early, too_late = length < decoding.min_length, length >= self.settings.max_length[requests, None]
         logits = jnp.where(jnp.where(self._ids == END, too_early, self._never | too_late), -jnp.inf, logits)
         if not 0 < (size := decoding.no_repeat_ngram) <= decoding.max_length:
             return logits

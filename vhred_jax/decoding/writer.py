@@ -3,34 +3,36 @@
 import dataclasses
 import difflib
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from vhred_jax.arrays import Params
+from vhred_jax.batching.queries import Queries
+from vhred_jax.batching.tuning import CPU, Tuning
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Dialogue, Record
 from vhred_jax.corpus.tokenizers import END
+from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.decoding.beam import BeamSearch
-from vhred_jax.decoding.latents import LatentChoice
 from vhred_jax.decoding.pool import work_through
 from vhred_jax.decoding.sampling import Sampling
-from vhred_jax.decoding.stepping import Job, Requests, Stepping, Written
-from vhred_jax.devices.parallel import rows_of
+from vhred_jax.decoding.stepping import Job, ReplyIdentity, ReplySettings, Requests, Stepping, Written
 from vhred_jax.errors import UserError
-from vhred_jax.inference.history import History, Places
-from vhred_jax.model.dialogue import DialogueModel, Situation
+from vhred_jax.kernels.rows import rows_of
+from vhred_jax.model.base import BaseModel
+from vhred_jax.model.terms import Context
 from vhred_jax.runs.trained import TrainedModel
 
 FEW_REQUESTS = 32  # up to here a small program serves, which compiles and starts sooner
-_FEW_ROWS, _CPU_ROWS, _ACCELERATOR_ROWS = 4, 256, 2048
+_FEW_ROWS = 4
 _REQUESTS_PER_ROW = 8
 # What a compiled program depends on.
 _COMPILED_IN = (
     "method",
     "top_k",
-    "top_p",
     "beam_width",
     "min_length",
     "max_length",
@@ -45,33 +47,36 @@ class Reply(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Layout:
+class PoolShape:
     capacity: int  # requests per call and device
     widths: tuple[int, ...]
+    tuning: Tuning
 
     @classmethod
-    def choose(cls, requests: int, decoding: Decoding) -> "_Layout":
+    def choose(cls, requests: int, decoding: Decoding, tuning: Tuning) -> "PoolShape":
         beams = decoding.beam_width if decoding.method == "beam" else 1
-        narrow = max(1, _FEW_ROWS // beams)
         if requests <= FEW_REQUESTS:
-            return cls(FEW_REQUESTS, (narrow,))
-        rows = _CPU_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_ROWS
-        wide = max(1, rows // beams)
-        return cls(rows * _REQUESTS_PER_ROW, (wide, wide // 8) if wide >= 8 else (wide,))
+            # On an accelerator, more lanes take no more time.
+            lanes = max(1, _FEW_ROWS // beams) if tuning.steps_per_trip == 1 else FEW_REQUESTS
+            return cls(FEW_REQUESTS, (min(lanes, max(1, tuning.decoded_rows // beams)),), tuning)
+        wide = max(1, tuning.decoded_rows // beams)
+        return cls(tuning.decoded_rows * _REQUESTS_PER_ROW, (wide, wide // 8) if wide >= 8 else (wide,), tuning)
 
 
 class Writer:
     """Only a change in the way of decoding compiles another program."""
 
     def __init__(self, trained: TrainedModel) -> None:
-        self.trained, self._network, self._params = trained, trained.network, trained.device_params
+        self.trained, self._runner = trained, trained.runner
+        # How many times more replies the devices write at once than one CPU does.
+        self.breadth = len(self._runner.devices) * self._runner.tuning.decoded_rows // CPU.decoded_rows
 
-    def read(self, dialogues: list[Dialogue], initial: Situation | None = None) -> History:
-        return self.trained.read(self.trained.tokenized(list(map(Record, dialogues))), initial)
+    def tokenized(self, dialogues: Iterable[Dialogue]) -> TokenCorpus:
+        return self.trained.tokenized(list(map(Record, dialogues)))
 
     def check(self, decoding: Decoding) -> None:
         """Refuse what this model cannot do."""
-        config, usable = self._network.config, self.trained.tokenizer.size - 2 + decoding.allow_unknown
+        config, usable = self._runner.config, self.trained.tokenizer.size - 2 + decoding.allow_unknown
         if not config.has_latent and (decoding.latent != "prior" or decoding.latent_temperature != 1):
             raise UserError(f"--latent and --latent_temperature have no meaning here: an {config.model} has no z.")
         if decoding.min_length > usable and (decoding.no_repeat_ngram or not usable):
@@ -87,68 +92,95 @@ class Writer:
 
     def replies(
         self,
-        history: History,
-        places: Places,
-        identities: np.ndarray,
+        corpus: TokenCorpus,
+        queries: Queries,
         decoding: Decoding,
-        given: Sequence[np.ndarray] = (),
-        first_sample: int = 0,
         partners: np.ndarray | None = None,
+        z: np.ndarray | None = None,
     ) -> list[list[Reply]]:
-        """`decoding.samples` replies at each place.
+        """`decoding.samples` replies for each query, whose identity is from `identities_of`.
 
-        `given` holds the `decoding.given_replies` encoded replies to take z from. `partners` are the speakers of
-        every second turn of a continuation.
+        `partners` are the speakers of every second turn of a continuation. `z` [queries, latent] replaces the draws.
         """
-        self.check(decoding)
-        if decoding.speaker:
-            places = places._replace(speaker=self.trained.cast.numbers([decoding.speaker] * len(identities)))
-        partners = np.zeros(len(identities), np.int32) if partners is None else partners
-        total = len(identities) * decoding.samples
-        layout = _Layout.choose(total, decoding)
+        partners = np.zeros_like(queries.speaker) if partners is None else partners
+        total = len(queries.turn) * decoding.samples
+        shape = PoolShape.choose(total, decoding, self._runner.tuning)
         replies: list[Reply] = []
-        for start in range(0, total, batch := layout.capacity * jax.local_device_count()):
+        for start in range(0, total, batch := shape.capacity * len(self._runner.devices)):
             row, sample = np.divmod(np.arange(start, min(start + batch, total)), decoding.samples)
-            identity = np.c_[identities[row], first_sample + sample, np.zeros_like(row)].astype(np.uint32)
-            choice = LatentChoice(self.trained, decoding, identity)
-            situation = history.at(rows_of(places, row), choice.g)
-            requests = Requests(situation, choice.z(situation, rows_of(given, row)), identity)
-            texts, nats = zip(*self._continued(requests, partners[row], decoding, layout), strict=True)
-            totals = np.sum(nats, axis=0).tolist() if decoding.method == "beam" else [None] * len(row)
-            replies += map(Reply, map(list, zip(*texts, strict=True)), totals)
+            requests = self.requests(corpus, queries, row, sample, decoding)
+            if z is not None:
+                requests = requests._replace(z=z[row])
+            speakers = (self._speakers(queries, decoding)[row], partners[row])
+            replies += self.write(requests, speakers, decoding, shape)
         return [replies[start : start + decoding.samples] for start in range(0, total, decoding.samples)]
 
-    def _continued(
-        self, requests: Requests, partners: np.ndarray, decoding: Decoding, layout: _Layout
-    ) -> Iterator[tuple[list[str], Any]]:
+    def requests(
+        self,
+        corpus: TokenCorpus,
+        queries: Queries,
+        row: np.ndarray,
+        sample: np.ndarray,
+        decoding: Decoding,
+        earlier: Context | None = None,
+    ) -> Requests:
+        """These samples of these queries, in order. Where z is taken from replies, they begin at a query's `turn`."""
+        identity = ReplyIdentity(*np.array([*queries.identity[row].T, sample, np.zeros_like(sample)], np.uint32))
+        queries = queries._replace(speaker=self._speakers(queries, decoding))
+        if self._runner.config.has_conversation_latent:  # each sample draws its own g, and so has its own context
+            queries, row = queries.chosen(row)._replace(identity=np.stack(identity, axis=1)), np.arange(len(row))
+        else:
+            queries, row = queries.chosen(slice(row[0], row[-1] + 1)), row - row[0]
+        g_temperature = decoding.latent_temperature if decoding.latent == "prior" else 0.0
+        context, prior, posterior = rows_of(
+            self._runner.read(corpus, queries, decoding.seed, g_temperature, earlier), row
+        )
+        settings = ReplySettings.of(decoding, len(sample))
+        if decoding.latent != "interpolate":
+            return Requests(context, posterior if decoding.latent == "posterior" else prior, identity, settings)
+        other = rows_of(self._runner.read(corpus, queries._replace(turn=queries.turn + 1)).posterior, row)
+        share = (sample[:, None] / (decoding.samples - 1)).astype(np.float32)
+        return Requests(
+            context, (1 - share) * np.asarray(posterior.mean) + share * np.asarray(other.mean), identity, settings
+        )
+
+    def write(
+        self, requests: Requests, speakers: Sequence[np.ndarray], decoding: Decoding, shape: PoolShape
+    ) -> list[Reply]:
         """Turn after turn, each read back as text like any other turn, and each with a new z from the prior."""
-        texts: list[str] = []
-        speakers = (requests.situation.speaker, partners)
+        turns: list[list[str]] = []
+        nats = []
         for turn in range(decoding.turns):
             if turn:
-                history = self.read([[text] for text in texts], requests.situation)
-                situation = history.at(Places.after(history.corpus, speakers[turn % 2]))
-                identity = requests.identity + np.array([0, 0, 0, 1], np.uint32)
-                requests = Requests(situation, LatentChoice(self.trained, decoding, identity).z(situation), identity)
-            tokens, nats = self._write(requests, decoding, layout)
-            lengths = (tokens == END).argmax(axis=1).tolist()
-            texts = [self.trained.tokenizer.decode(ids[:n].tolist()) for ids, n in zip(tokens, lengths, strict=True)]
-            yield texts, nats
+                corpus = self.tokenized([text] for text in turns[-1])
+                queries = Queries.after(corpus, np.zeros((len(corpus), 2)))._replace(speaker=speakers[turn % 2])
+                context, prior, _ = self._runner.read(corpus, queries, earlier=requests.context)
+                identity = requests.identity._replace(turn=requests.identity.turn + 1)
+                requests = Requests(context, prior, identity, requests.settings)
+            written = self._search(requests, decoding, shape)
+            rows = zip(written.tokens, (written.tokens == END).argmax(axis=1).tolist(), strict=True)
+            turns.append([self.trained.tokenizer.decode(ids[:length].tolist()) for ids, length in rows])
+            nats.append(written.nats)
+        totals = np.sum(nats, axis=0).tolist() if decoding.method == "beam" else [None] * len(turns[0])  # type: ignore[arg-type]
+        return list(map(Reply, map(list, zip(*turns, strict=True)), totals))
 
-    def _write(self, requests: Requests, decoding: Decoding, layout: _Layout) -> Written:
+    def _speakers(self, queries: Queries, decoding: Decoding) -> np.ndarray:
+        if not decoding.speaker:
+            return queries.speaker
+        return np.full_like(queries.speaker, self.trained.cast.numbers([decoding.speaker])[0])
+
+    def _search(self, requests: Requests, decoding: Decoding, shape: PoolShape) -> Written:
         """The requests are dealt to the devices like cards."""
-        count, devices = len(requests.identity), jax.local_device_count()
-        dealt = np.arange(layout.capacity * devices).reshape(-1, devices).T
-        job = Job(
-            rows_of(requests, np.minimum(dealt, count - 1)),
-            (dealt < count).sum(axis=1, dtype=np.int32),
-            np.full(devices, decoding.seed, np.uint32),
-            np.full(devices, min(decoding.temperature, 1e30), np.float32),
-        )
-        way = Decoding(**{name: getattr(decoding, name) for name in _COMPILED_IN})
-        program = self._network.compiled(_search, way, layout, self.trained.tokenizer.size)
-        row, device = np.divmod(np.arange(count), devices)
-        return rows_of(jax.device_get(program(self._params, job)), (device, row))
+        runner, count = self._runner, len(requests.identity.place)
+        dealt = np.arange(shape.capacity * len(runner.devices)).reshape(-1, len(runner.devices)).T
+        jobs = [
+            Job(rows_of(requests, own.clip(max=count - 1)), np.array(np.sum(own < count), np.int32)) for own in dealt
+        ]
+        any_top_p = 0.5 if decoding.top_p < 1 else 1.0  # one program serves every value
+        way = Decoding(**{name: getattr(decoding, name) for name in _COMPILED_IN}, top_p=any_top_p)
+        written = runner.run(search, runner.dealt(jobs), way, shape, self.trained.tokenizer.size)
+        row, device = np.divmod(np.arange(count), len(runner.devices))
+        return rows_of(jax.device_get(written), (device, row))
 
 
 def identities_of(last_turns: Iterable[str], first_place: int) -> np.ndarray:
@@ -160,7 +192,9 @@ def identities_of(last_turns: Iterable[str], first_place: int) -> np.ndarray:
     return np.c_[first_place + np.arange(len(hashes)), hashes]
 
 
-def _search(model: DialogueModel, job: Job, decoding: Decoding, layout: _Layout, known_tokens: int) -> Written:
-    stepping = Stepping(model, job, decoding, known_tokens)
-    search = BeamSearch(stepping) if decoding.method == "beam" else Sampling(stepping)
-    return work_through(search, job.count, layout.capacity, layout.widths)
+def search(
+    model: BaseModel, params: Params, job: Job, decoding: Decoding, shape: PoolShape, known_tokens: int
+) -> Written:
+    stepping = Stepping(model, params, job, decoding, shape.tuning, known_tokens)
+    method = BeamSearch(stepping) if decoding.method == "beam" else Sampling(stepping)
+    return work_through(method, job.used, shape.capacity, shape.widths, shape.tuning.tokens_per_trip)

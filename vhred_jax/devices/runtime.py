@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import psutil
 
-from vhred_jax import __version__
 from vhred_jax.corpus.cache import cache_folder
 from vhred_jax.devices import compilation_cache, heap
+from vhred_jax.version import __version__
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from vhred_jax.corpus.words import has_unspaced_script, with_spaces, words_of
 from vhred_jax.evaluation.diversity import Words, ngrams
-from vhred_jax.evaluation.figures import Aggregator, Statistic
+from vhred_jax.evaluation.estimates import Aggregator, Statistic
 
 _ORDERS = (1, 2, 3)
 _STRAY_CAPITALS = 0.05

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vhred_jax.corpus.lexicon import Lexicon
-from vhred_jax.evaluation.figures import Aggregator, Statistic
+from vhred_jax.evaluation.estimates import Aggregator, Statistic
 
 Words = tuple[str, ...]
 _REPEATED_RUN = 3

@@ -8,35 +8,29 @@ from typing import Any
 import jax
 import numpy as np
 
-from vhred_jax.config import Config, Decoding, Scoring
-from vhred_jax.corpus.records import Record
+from vhred_jax.config import Decoding, ModelConfig, Scoring
 from vhred_jax.corpus.tokenizers import UNKNOWN
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
 from vhred_jax.corpus.words import count_words
-from vhred_jax.decoding.writer import Writer, identities_of
-from vhred_jax.devices.parallel import rows_of
+from vhred_jax.decoding.writer import Writer
 from vhred_jax.evaluation import model_metrics
-from vhred_jax.evaluation.dialogues import score_turns
-from vhred_jax.evaluation.figures import Aggregator, Evaluation, Statistic, estimate, fingerprint
-from vhred_jax.evaluation.likelihood import Answers, Scorer, TurnScores
-from vhred_jax.evaluation.reply_metrics import Yardsticks, reply_statistics
-from vhred_jax.inference.history import History, Places
-from vhred_jax.inference.network import BLOCK_TURNS
+from vhred_jax.evaluation.estimates import Aggregator, Evaluation, Statistic, estimate, fingerprint
+from vhred_jax.evaluation.likelihood import TurnScores
+from vhred_jax.evaluation.model_pass import ModelPass
+from vhred_jax.evaluation.reply_metrics import WordData, reply_statistics
 from vhred_jax.runs.selection import Selection
-from vhred_jax.terminal import progress_bar
 
-_GAIN_SAMPLES = 4  # a mean over thousands of replies needs no more
 _VHCR_CAVEAT = "VHCR's likelihoods of replies are estimates and no bounds, so compare its whole_dialogue metrics"
 
 
 def evaluate(
-    writer: Writer, selection: Selection, scoring: Scoring, decoding: Decoding, yardsticks: Yardsticks | None
+    writer: Writer, selection: Selection, scoring: Scoring, decoding: Decoding, word_data: WordData | None
 ) -> Evaluation:
-    """On dialogues of two turns or more. Without `yardsticks`, no replies are generated."""
+    """On dialogues of two turns or more. Without `word_data`, no replies are generated."""
     trained, records, config = writer.trained, selection.records, writer.trained.model.config
     writer.check(decoding)
     corpus = trained.tokenized(records)
-    found = _Pass(writer, scoring, decoding if yardsticks else None)
+    found = ModelPass(writer, scoring, decoding if word_data else None)
     found.run(corpus, records)
 
     turns, all_scores = np.flatnonzero(found.scored_in(corpus)), TurnScores.joined(found.scores)
@@ -93,84 +87,15 @@ def evaluate(
         "shuffled_context_loss_nats_per_reply": by_reply.mean(np.concatenate(found.shuffled)),
         **model_metrics.recall_statistics(ranked, np.array(found.ranks)),
     }
-    if yardsticks:
+    if word_data:
         references = [records[dialogue].references_for(number) for dialogue, number in places]
         by_context = plain.chosen(all_scores.is_reply).given(decoding=vars(decoding))
-        reply_facts, of_replies = reply_statistics(by_context, found.replies, references, yardsticks)
+        reply_facts, of_replies = reply_statistics(by_context, found.replies, references, word_data)
         facts, statistics = facts | {"decoding": decoding.summary()} | reply_facts, statistics | of_replies
     return Evaluation(facts, estimate(statistics))
 
 
-class _Pass:
-    """Everything that needs the model. Each block's history is read once and serves all of it."""
-
-    def __init__(self, writer: Writer, scoring: Scoring, decoding: Decoding | None) -> None:
-        self._writer, self._scoring, self._decoding = writer, scoring, decoding
-        self._trained, self._config = writer.trained, writer.trained.model.config
-        self.scores: list[TurnScores] = []
-        self.shuffled: list[np.ndarray] = []  # how much each reply's bound grows after another's context
-        self.ranks: list[int] = []  # of each dialogue with distractors
-        self.replies: list[list[str]] = []  # generated for each reply's context
-
-    def scored_in(self, corpus: TokenCorpus) -> np.ndarray:
-        """[turns] which are scored."""
-        last_only = self._scoring.last_turn_only
-        return corpus.replies(last_only) | (self._config.score_first_turn and not last_only)
-
-    def run(self, corpus: TokenCorpus, records: list[Record]) -> None:
-        samples = self._scoring.importance_samples if self._config.has_latent else 1
-        gain_samples = min(samples, _GAIN_SAMPLES) * self._config.has_latent
-        scored, last = corpus.turn_lengths * self.scored_in(corpus), corpus.turn_lengths[corpus.dialogue_bounds[1:] - 1]
-        candidates = [len(each.distractors) + bool(each.distractors) for each in records]
-        work = (samples + gain_samples + 1) * int(scored.sum()) + samples * int(last @ candidates)  # an estimate
-        done = 0
-        with progress_bar("scoring", work, "token") as bar:
-            scorer = Scorer(
-                self._trained.network, self._trained.device_params, self._scoring.seed, samples, 0, bar.update
-            )
-            for block in corpus.blocks(BLOCK_TURNS):
-                history, own = self._trained.read(block), records[done : (done := done + len(block))]
-                scores = score_turns(
-                    dataclasses.replace(scorer, gain_samples=gain_samples), history, self.scored_in(block)
-                )
-                self.scores.append(scores)
-                turns = np.flatnonzero(block.replies(self._scoring.last_turn_only))
-                replies = Answers.in_place(history, turns)
-                self._shuffle(
-                    dataclasses.replace(scorer, samples=1), block, replies, scores.first_bound[scores.is_reply]
-                )
-                self._rank(scorer, own, rows_of(replies, np.isin(turns, block.dialogue_bounds - 1)))
-                self._write(history, own, turns)
-
-    def _shuffle(self, scorer: Scorer, corpus: TokenCorpus, replies: Answers, in_place: np.ndarray) -> None:
-        """One random cycle through the replies, so that none keeps its own context. Each keeps its speaker."""
-        if self._config.has_conversation_latent:  # here g has not seen the reply, so it must not on either side
-            in_place = scorer.score_answers(corpus, replies).first_bound
-        order = np.random.default_rng(self._scoring.seed).permutation(len(replies.turns))
-        others = rows_of(replies.situation, np.roll(order, 1)[np.argsort(order)])
-        moved = replies._replace(situation=others._replace(speaker=replies.situation.speaker))
-        self.shuffled.append(scorer.score_answers(corpus, moved).first_bound - in_place)
-
-    def _rank(self, scorer: Scorer, records: list[Record], last_turns: Answers) -> None:
-        candidates = [[each.turns[-1], *each.distractors] if each.distractors else [] for each in records]
-        if not any(sizes := list(map(len, candidates))):
-            return
-        asked = rows_of(last_turns, np.repeat(np.arange(len(records)), sizes))
-        corpus = self._trained.tokenized([Record([text]) for each in candidates for text in each])
-        encoded = scorer.network.encode(scorer.params, corpus)
-        scores = scorer.score_answers(corpus, asked._replace(turns=np.arange(len(corpus)), encoded=encoded))
-        by_dialogue = np.split(scores.weighted / scores.tokens, np.cumsum(sizes)[:-1])
-        self.ranks += [model_metrics.rank_of_first(each) for each in by_dialogue if len(each)]
-
-    def _write(self, history: History, records: list[Record], turns: np.ndarray) -> None:
-        if self._decoding:
-            texts = [turn for record in records for turn in record.turns]
-            identities = identities_of((texts[turn - 1] for turn in turns), len(self.replies))
-            written = self._writer.replies(history, Places.of_turns(history.corpus, turns), identities, self._decoding)
-            self.replies += [[reply.turns[0] for reply in each] for each in written]
-
-
-def _conversation_kl(by_turn: Aggregator, scores: TurnScores, config: Config) -> Statistic:
+def _conversation_kl(by_turn: Aggregator, scores: TurnScores, config: ModelConfig) -> Statistic:
     counted = np.full(len(scores.kl), config.has_conversation_latent)
     return by_turn.chosen(counted).mean(scores.conversation_kl[counted], ~scores.is_reply[counted])
 

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from vhred_jax.devices.parallel import rows_of
-from vhred_jax.evaluation.figures import Aggregator, Statistic
+from vhred_jax.evaluation.estimates import Aggregator, Statistic
 from vhred_jax.evaluation.likelihood import TurnScores
 from vhred_jax.evaluation.sums import active_units
-from vhred_jax.model.latent import Posterior
+from vhred_jax.kernels.rows import rows_of
+from vhred_jax.model.families.distribution import Distribution
 
 MOST_MIXED = 4096  # replies whose posteriors form one aggregate; the mutual information saturates at its logarithm
 RECALL_RANKS = (1, 2, 5)
@@ -43,7 +43,7 @@ def latent_statistics(aggregator: Aggregator, scores: TurnScores, seed: int) -> 
     }
 
 
-def information(posterior: Posterior, seed: int) -> np.ndarray:
+def information(posterior: Distribution, seed: int) -> np.ndarray:
     """[replies] log q_i(z_i) - log mean_j q_j(z_i), for z_i drawn from q_i. Its mean is the mutual information."""
     count, generator = len(jax.tree.leaves(posterior)[0]), np.random.default_rng(seed)
     values = np.zeros(count)

@@ -10,13 +10,13 @@ from vhred_jax.corpus.vectors import WordVectors
 from vhred_jax.corpus.words import composed, words_of
 from vhred_jax.evaluation import bleu, diversity
 from vhred_jax.evaluation.embeddings import EMBEDDING_METRICS, Embedder
-from vhred_jax.evaluation.figures import Aggregator, Statistic
+from vhred_jax.evaluation.estimates import Aggregator, Statistic
 
 # What other systems leave in their output, to end a turn, to fill a batch or to colour a terminal.
 _MARKER = re.compile(r"__eo[utd]__|</?s>|</d>|<[bes]os>|<pad>|<\|endoftext\|>|\x00|\x1b\[[\d;]*m", re.IGNORECASE)
 
 
-class Yardsticks(NamedTuple):
+class WordData(NamedTuple):
     """The word frequencies and word vectors that replies are measured with."""
 
     lexicon: Lexicon
@@ -24,7 +24,7 @@ class Yardsticks(NamedTuple):
     vectors: WordVectors
 
     @classmethod
-    def of(cls, lexicon: Lexicon, origin: str, vectors: WordVectors | None) -> "Yardsticks":
+    def of(cls, lexicon: Lexicon, origin: str, vectors: WordVectors | None) -> "WordData":
         return cls(lexicon, origin, vectors or lexicon.vectors(f"fitted on {origin}"))
 
 
@@ -39,7 +39,7 @@ def cleaned_references(references: list[str]) -> list[str]:
 
 
 def reply_statistics(
-    by_context: Aggregator, replies: list[list[str]], references: list[list[str]], yardsticks: Yardsticks
+    by_context: Aggregator, replies: list[list[str]], references: list[list[str]], word_data: WordData
 ) -> tuple[dict[str, Any], dict[str, Statistic]]:
     """Each context has one or more replies, and one or more references."""
     replies = [list(map(cleaned, each)) for each in replies]
@@ -53,23 +53,23 @@ def reply_statistics(
 
     first_references = [words_of(each[0]) for each in references]
     in_use = {word for texts in (*words, first_references) for text in texts for word in text}
-    embedder = Embedder(yardsticks.vectors, in_use)
+    embedder = Embedder(word_data.vectors, in_use)
     similarities = np.concatenate(list(map(embedder.similarities, words, first_references)))
     has_reference = ~np.isnan(similarities[:, 0])
-    embedded = by_reply.chosen(has_reference).given(vectors=yardsticks.vectors.sha256)
+    embedded = by_reply.chosen(has_reference).given(vectors=word_data.vectors.sha256)
     corpus_bleu, signature = bleu.corpus_bleu(by_reply, replies, references)
     facts = {
         "samples_per_context": _mean_count(replies),
         "references_per_context": _mean_count(references),
-        "vectors": yardsticks.vectors.origin,
-        "word_frequencies": f"of {yardsticks.lexicon_origin}",
+        "vectors": word_data.vectors.origin,
+        "word_frequencies": f"of {word_data.lexicon_origin}",
         "bleu_signature": signature,
     }
     return facts, {
         "bleu": corpus_bleu,
         **bleu.multi_reference_statistics(by_context, replies, references),
         **dict(zip(EMBEDDING_METRICS, map(embedded.mean, similarities[has_reference].T), strict=True)),
-        **diversity.entropy_statistics(by_reply, lowered, yardsticks.lexicon),
+        **diversity.entropy_statistics(by_reply, lowered, word_data.lexicon),
         **diversity.distinct_statistics(by_context, by_reply, lowered),
     }
 

@@ -12,8 +12,8 @@ from vhred_jax.corpus.prepared import prepare
 from vhred_jax.corpus.records import Record, checked_dialogue
 from vhred_jax.corpus.vectors import load_vectors
 from vhred_jax.errors import UserError
-from vhred_jax.evaluation.figures import Aggregator, Evaluation, estimate, fingerprint
-from vhred_jax.evaluation.reply_metrics import Yardsticks, cleaned_references, reply_statistics
+from vhred_jax.evaluation.estimates import Aggregator, Evaluation, estimate, fingerprint
+from vhred_jax.evaluation.reply_metrics import WordData, cleaned_references, reply_statistics
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +41,14 @@ def score_texts(
     if data:
         prepared = prepare(data, Reading())
         prepared.require_replies("train")
-        yardsticks = Yardsticks.of(Lexicon.load(prepared.lexicon_file()), "the training text", from_file)
+        word_data = WordData.of(Lexicon.load(prepared.lexicon_file()), "the training text", from_file)
     else:
         chunk = WordChunk.of([Record(each) for each in theirs])
         lexicon = Lexicon.fit(dict(chunk.word_counts()), [chunk], least_count=1)
-        yardsticks = Yardsticks.of(lexicon, "the references, as no training text was given", from_file)
+        word_data = WordData.of(lexicon, "the references, as no training text was given", from_file)
     distinct, owners = np.unique(np.asarray(groups)[kept], return_inverse=True)
     aggregator = Aggregator(owners, len(distinct), {"data": fingerprint([theirs, owners.tolist()])})
-    facts, statistics = reply_statistics(aggregator, ours, theirs, yardsticks)
+    facts, statistics = reply_statistics(aggregator, ours, theirs, word_data)
     return Evaluation({"dialogues": len(distinct), "contexts": len(ours)} | facts, estimate(statistics))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vhred_jax.evaluation.figures import CONFIDENCE, Difference, Estimate, paired_difference
+from vhred_jax.evaluation.estimates import CONFIDENCE, Difference, Estimate, paired_difference
 
 
 def difference_of_means(model: Sequence[Estimate], baseline: Sequence[Estimate]) -> Difference | None:

@@ -1,5 +1,8 @@
-"""The Flax Linen modules.
+"""The Flax Linen modules. `dialogue.py` has the forward pass; `vhred_jax/arrays.py` names the axes."""
 
-Shapes in comments use these axes: `rows` (the positions of a packed grid), `sequences` (what an RNN
-reads from start to end), `turns` and `vocabulary`; other names are layer widths.
-"""
+from vhred_jax.model.build import build_model
+from vhred_jax.model.families.distribution import Distribution
+from vhred_jax.model.families.gaussian import Gaussian
+from vhred_jax.model.terms import Terms
+
+__all__ = ["Distribution", "Gaussian", "Terms", "build_model"]

@@ -1,73 +1,76 @@
-"""One step of a GRU or LSTM, given its inputs' projections."""
+"""One step of a GRU or an LSTM. All that does not depend on the state is projected beforehand, outside the loop."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from vhred_jax.model.layers import matmul
+from vhred_jax.kernels.recurrence import Product, ProductCell
 
-Weights = dict[str, jax.Array]
-# product(name, x) is x @ weights[name]. Cells ask for products this way so that `recurrence` can
-# record them on the way forward, and skip them on the way back.
-Product = Callable[[str, jax.Array], jax.Array]
+
+class GruState(NamedTuple):
+    hidden: jax.Array
+
+
+class LstmState(NamedTuple):
+    hidden: jax.Array
+    memory: jax.Array
 
 
 class CellInput(NamedTuple):
-    projected: jax.Array  # [rows, cell.input_width] everything that does not depend on the state
-    condition: jax.Array | None = None  # [rows, cell.gated_size] for a gated cell
-
-
-class CellOutput(NamedTuple):
-    state: jax.Array  # [rows, cell.state_size]; its first `size` columns are the output
-    selected: jax.Array | None = None  # [rows, cell.gated_size] the condition after its gate
+    projected: Annotated[jax.Array, "rows projection"]
+    condition: Annotated[jax.Array, "rows condition"] | None = None  # for a cell that gates it
 
 
 @dataclasses.dataclass(frozen=True)
-class Cell:
-    """Projections are blocks side by side: the gates, the candidate, then the condition's gate if there is one."""
+class GatedCell(ProductCell):
+    """A projection is blocks side by side: the gates, the candidate, then the condition's gate if there is one.
 
-    kind: str  # gru or lstm
+    A step gives the new state, and the condition after its gate (the paper's Twitter decoder).
+    """
+
     size: int
     precision: str
-    gated_size: int = 0
+    condition_size: int = 0
+    gates: ClassVar[int]
+    orthogonal_blocks: ClassVar[tuple[int, ...]]  # of the recurrent weights, as the paper starts them
 
     @property
-    def blocks(self) -> int:
-        return 3 if self.kind == "gru" else 4
+    def projection_size(self) -> int:
+        return (self.gates + 1) * self.size + self.condition_size
 
-    @property
-    def input_width(self) -> int:
-        return self.blocks * self.size + self.gated_size
+    def _activations(
+        self, product: Product, hidden: jax.Array, inputs: CellInput
+    ) -> tuple[list[jax.Array], jax.Array, jax.Array, jax.Array | None]:
+        """The gates; the input's and the state's shares of the candidate; the gated condition."""
+        cuts = [self.size * block for block in range(1, self.gates + 2)]
+        *input_gates, input_share, input_selection = jnp.split(inputs.projected, cuts, axis=1)
+        *state_gates, state_share, state_selection = jnp.split(product("recurrent", hidden), cuts, axis=1)
+        gates = [_sigmoid(a + b) for a, b in zip(input_gates, state_gates, strict=True)]
+        if inputs.condition is None:
+            return gates, input_share, state_share, None
+        selected = _sigmoid(input_selection + state_selection) * inputs.condition
+        return gates, input_share + product("selected", selected), state_share, selected
 
-    @property
-    def state_size(self) -> int:
-        """An LSTM's state is its output and its memory."""
-        return self.size if self.kind == "gru" else 2 * self.size
 
-    def step(self, weights: Weights, state: jax.Array, inputs: CellInput) -> CellOutput:
-        return self(lambda name, operand: matmul(operand, weights[name], self.precision), state, inputs)
+class Gru(GatedCell):
+    gates, orthogonal_blocks = 2, (0, 1, 2)
 
-    def __call__(self, product: Product, state: jax.Array, inputs: CellInput) -> CellOutput:
-        output, memory = state[:, : self.size], state[:, self.size :]
-        cuts = [self.size * block for block in range(1, self.blocks + 1)]
-        *given_gates, given_candidate, given_selection = jnp.split(inputs.projected, cuts, axis=1)
-        *own_gates, own_candidate, own_selection = jnp.split(product("recurrent", output), cuts, axis=1)
-        gates = [_sigmoid(given + own) for given, own in zip(given_gates, own_gates, strict=True)]
+    def step(self, product: Product, state: GruState, inputs: CellInput) -> tuple[GruState, jax.Array | None]:
+        (reset_gate, update_gate), input_share, state_share, selected = self._activations(product, state.hidden, inputs)
+        candidate = jnp.tanh(input_share + reset_gate * state_share)
+        return GruState(state.hidden + update_gate * (candidate - state.hidden)), selected
 
-        selected = None
-        if inputs.condition is not None:
-            selected = _sigmoid(given_selection + own_selection) * inputs.condition
-            given_candidate += product("selected", selected)
 
-        if self.kind == "gru":
-            reset, update = gates
-            return CellOutput(output + update * (jnp.tanh(given_candidate + reset * own_candidate) - output), selected)
-        admit, keep, emit = gates
-        memory = keep * memory + admit * jnp.tanh(given_candidate + own_candidate)
-        return CellOutput(jnp.concatenate([emit * jnp.tanh(memory), memory], axis=1), selected)
+class Lstm(GatedCell):
+    gates, orthogonal_blocks = 3, (3,)
+
+    def step(self, product: Product, state: LstmState, inputs: CellInput) -> tuple[LstmState, jax.Array | None]:
+        gates, input_share, state_share, selected = self._activations(product, state.hidden, inputs)
+        input_gate, forget_gate, output_gate = gates
+        memory = forget_gate * state.memory + input_gate * jnp.tanh(input_share + state_share)
+        return LstmState(output_gate * jnp.tanh(memory), memory), selected
 
 
 def _sigmoid(x: jax.Array) -> jax.Array:

@@ -1,103 +1,81 @@
 """The RNN that writes a turn, and the ways in which context and z reach it."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from vhred_jax.batching.lanes import Lanes
-from vhred_jax.config import Config
-from vhred_jax.model.cells import Cell, CellInput, CellOutput
-from vhred_jax.model.layers import Affine
-from vhred_jax.model.rnn import Rnn
+from vhred_jax.arrays import PyTree
+from vhred_jax.kernels.layouts import Layout
+from vhred_jax.model.context import side_by_side
+from vhred_jax.model.rnn import CellCondition, Stack, run, state_from, state_size
 
 
-class Steering(NamedTuple):
-    """What a turn's condition adds to each of its steps. Computed once per turn; None where unused."""
+class Conditioning(NamedTuple):
+    """What a reply's condition adds to each of its steps. It is computed once for the reply."""
 
-    to_cell: jax.Array | None = None
-    to_output: jax.Array | None = None
-    to_gate: jax.Array | None = None  # the condition itself
+    cell_condition: CellCondition = CellCondition()
+    to_output: Annotated[jax.Array, "replies features"] | None = None
 
 
 class Decoded(NamedTuple):
-    features: jax.Array  # [rows, features] for the softmax
-    hidden: jax.Array  # [rows, decoder] the layers' outputs, summed
-    state: jax.Array  # [rows, state] of all layers
-
-
-def decoder_cell(config: Config) -> Cell:
-    gated = config.has_context and config.conditioning == "gated"
-    condition_size = (
-        config.context_state_size + config.speaker_size * config.has_speakers + config.latent_size * config.has_latent
-    )
-    return Cell(config.decoder, config.decoder_size, config.precision, condition_size * gated)
+    features: Annotated[jax.Array, "rows features"]  # for the softmax
+    hidden: Annotated[jax.Array, "rows size"]  # the layers' outputs, summed
+    state: tuple[PyTree, ...]  # of each layer, at every row
 
 
 class Decoder(nn.Module):
-    """Previous tokens and a condition [context; speaker; z] -> the features that the softmax reads.
+    """Previous tokens and a condition [context; z] -> the features that the softmax reads.
 
     In a stack, each further layer reads the sum of the outputs below it, and adds its own.
     """
 
-    config: Config
+    stack: Stack
+    conditioning: str  # as `ModelConfig.conditioning`
+    projection_size: int | None  # of the layer before the softmax, if there is one
 
-    def setup(self) -> None:
-        config, cell = self.config, decoder_cell(self.config)
-        self.rnn = Rnn(config, cell)
-        self.upper = [Rnn(config, dataclasses.replace(cell, gated_size=0)) for _ in range(1, config.decoder_layers)]
-        self.bridge = Affine(config, config.decoder_layers * cell.state_size)
-        self.condition_to_cell = Affine(config, cell.gated_size or cell.input_width, use_bias=False)
-        self.condition_to_output = Affine(config, config.embedding_size, use_bias=False)
-        self.projection = Affine(config, config.embedding_size)
+    @nn.compact
+    def start(self, condition: Annotated[jax.Array, "replies condition"]) -> tuple[tuple[PyTree, ...], Conditioning]:
+        """Each reply's first state, and its conditioning."""
+        dense, like = self.stack.style.dense, self.stack.zero_state(1)
+        state = state_from(jnp.tanh(dense(state_size(like), "bridge")(condition)), like)
+        if self.conditioning == "initial_state":
+            return state, Conditioning()
+        projection_size = self.stack.projection_size
+        if self.conditioning == "gated":
+            # Only the condition's own gate, the last block of the cell's projection, sees it directly.
+            to_gate = dense(condition.shape[1], "condition_to_cell", use_bias=False)(condition)
+            return state, Conditioning(CellCondition(jnp.pad(to_gate, ((0, 0), (projection_size, 0))), condition))
+        to_cell, to_output = condition, None
+        if projection_size:
+            to_cell = dense(projection_size, "condition_to_cell", use_bias=False)(condition)
+        if self.projection_size:
+            to_output = dense(self.projection_size, "condition_to_output", use_bias=False)(condition)
+        return state, Conditioning(CellCondition(to_cell), to_output)
 
-    def start(self, condition: jax.Array) -> jax.Array:
-        """[turns, condition] -> [turns, state]."""
-        return jnp.tanh(self.bridge(condition))
-
-    def steer(self, condition: jax.Array) -> Steering:
-        if self.config.conditioning == "initial_state":
-            return Steering()
-        to_cell = self.condition_to_cell(condition)
-        if self.config.conditioning == "gated":
-            # Only the condition's own gate, the last block, sees it directly.
-            other_blocks = self.rnn.cell.input_width - to_cell.shape[1]
-            return Steering(to_cell=jnp.pad(to_cell, ((0, 0), (other_blocks, 0))), to_gate=condition)
-        return Steering(to_cell, None if self.config.output_layer == "direct" else self.condition_to_output(condition))
-
+    @nn.compact
     def __call__(
-        self, lanes: Lanes, embedded: jax.Array, steering: Steering, initial: jax.Array, keep: jax.Array | float = 1.0
-    ) -> Decoded:
-        """At every row. `steering` is per sequence; `keep` is the outputs' dropout mask."""
-        steering = jax.tree.map(lambda each: each[lanes.sequence], steering)
-        return self._run(lambda rnn, state, inputs: rnn(lanes, inputs, state), initial, embedded, steering, keep)
-
-    def step(self, state: jax.Array, embedded: jax.Array, steering: Steering) -> Decoded:
-        """After one more token."""
-        return self._run(lambda rnn, state, inputs: rnn.step(state, inputs), state, embedded, steering, 1.0)
-
-    def _run(
         self,
-        advance: Callable[[Rnn, jax.Array, CellInput], CellOutput],
-        state: jax.Array,
-        embedded: jax.Array,
-        steering: Steering,
-        keep: jax.Array | float,
+        layout: Layout,
+        embedded: Annotated[jax.Array, "rows embedding"],
+        conditioning: Conditioning,
+        initial: tuple[PyTree, ...],
+        dropout_mask: jax.Array | float = 1.0,
     ) -> Decoded:
-        size, (first, *others) = self.config.decoder_size, jnp.split(state, self.config.decoder_layers, axis=1)
-        projected = self.rnn.project(embedded)
-        projected = projected if steering.to_cell is None else projected + steering.to_cell
-        output = advance(self.rnn, first, CellInput(projected, steering.to_gate))
-        states, hidden = [output.state], output.state[:, :size] * keep
-        for rnn, own in zip(self.upper, others, strict=True):
-            states.append(advance(rnn, own, CellInput(rnn.project(hidden))).state)
-            hidden += states[-1][:, :size] * keep
+        """`conditioning` and `initial` have a row for each sequence."""
+        cell_condition, to_output = layout.spread(conditioning)
+        gated_size = 0 if cell_condition.to_gate is None else cell_condition.to_gate.shape[1]
+        first = run(layout, self.stack.layer("rnn", gated_size), embedded, initial[0], cell_condition)
+        states, hidden = [first.state], first.hidden * dropout_mask
+        for number, state in enumerate(initial[1:]):
+            output = run(layout, self.stack.layer(f"upper_{number}"), hidden, state, CellCondition())
+            states.append(output.state)
+            hidden += output.hidden * dropout_mask
         features = hidden
-        if self.config.output_layer != "direct":
-            seen = [hidden, embedded] if output.selected is None else [hidden, embedded, output.selected]
-            features = self.projection(jnp.concatenate(seen, axis=1))
-            features = features if steering.to_output is None else features + steering.to_output
-        return Decoded(features, hidden, jnp.concatenate(states, axis=1))
+        if self.projection_size:
+            projection = self.stack.style.dense(self.projection_size, "projection")
+            features = projection(side_by_side(hidden, embedded, first.selected))
+        if to_output is not None:
+            features += to_output
+        return Decoded(features, hidden, tuple(states))

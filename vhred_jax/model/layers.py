@@ -1,40 +1,34 @@
-"""What all modules share: initial weights, and matrix products in the configured precision."""
+"""What all layers share: how their weights start, and the precision of their products."""
+
+import dataclasses
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
-from vhred_jax.config import Config
+from vhred_jax.kernels.products import matmul
 
 _PAPER_DEVIATION = 0.01
 
 
-def matmul(left: jax.Array, right: jax.Array, precision: str) -> jax.Array:
-    """Only the product runs in `precision`: states, gates and sums stay float32."""
-    return (left.astype(precision) @ right.astype(precision)).astype(jnp.float32)
+@dataclasses.dataclass(frozen=True)
+class LayerStyle:
+    initializer: str
+    precision: str
 
+    @property
+    def matrix_initializer(self) -> Initializer:
+        if self.initializer == "paper":
+            return nn.initializers.normal(_PAPER_DEVIATION)
+        return nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
 
-def matrix_initializer(config: Config) -> Initializer:
-    if config.initializer == "paper":
-        return nn.initializers.normal(_PAPER_DEVIATION)
-    return nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
+    @property
+    def table_initializer(self) -> Initializer:
+        """For matrices with a row per token."""
+        return nn.initializers.normal(_PAPER_DEVIATION if self.initializer == "paper" else 0.1)
 
+    def dense(self, width: int, name: str | None = None, use_bias: bool = True) -> nn.Dense:
+        return nn.Dense(width, use_bias, kernel_init=self.matrix_initializer, dot_general=self._product, name=name)
 
-def table_initializer(config: Config) -> Initializer:
-    """For matrices with a row per token."""
-    return nn.initializers.normal(_PAPER_DEVIATION if config.initializer == "paper" else 0.1)
-
-
-class Affine(nn.Module):
-    """x @ kernel + bias."""
-
-    config: Config
-    width: int
-    use_bias: bool = True
-
-    @nn.compact
-    def __call__(self, inputs: jax.Array) -> jax.Array:
-        kernel = self.param("kernel", matrix_initializer(self.config), (inputs.shape[-1], self.width))
-        outputs = matmul(inputs, kernel, self.config.precision)
-        return outputs + self.param("bias", nn.initializers.zeros, (self.width,)) if self.use_bias else outputs
+    def _product(self, inputs: jax.Array, kernel: jax.Array, *_: object, **__: object) -> jax.Array:
+        return matmul(inputs, kernel, self.precision)

@@ -6,17 +6,17 @@ the large second level only for the few rows whose target is rare.
 """
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from vhred_jax.model import softmax
-from vhred_jax.model.softmax import Arithmetic, Softmax
+from vhred_jax.arrays import Array
+from vhred_jax.kernels.layouts import Layout, Packed
+from vhred_jax.kernels.softmax import Chunking, Softmax, cross_entropy
 
-_CPU_CHUNK_ROWS, _ACCELERATOR_CHUNK_ROWS = 512, 4096
-_RARE_CHUNK_DIVISOR = 8  # about one target in eight is rare
+_RARE_CHUNKS = 8  # about one target in eight is rare
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,36 +31,35 @@ class OutputLayer:
         last = Softmax(jnp.pad(table, ((0, tokens), (0, 0))), jnp.pad(bias, (0, tokens), constant_values=-jnp.inf))
         return dataclasses.replace(self, rare=last) if self.rare else dataclasses.replace(self, first=last)
 
-    def logits(self, features: jax.Array) -> jax.Array:
-        """[rows, vocabulary] log-probabilities, up to a constant in each row."""
-        first = softmax.logits_of(self.precision, self.first, features)
+    def logits(self, features: jax.Array) -> Annotated[jax.Array, "rows vocabulary"]:
+        """Log-probabilities, up to a constant in each row."""
+        first = self.first.logits(features, self.precision)
         if self.rare is None:
             return first
-        within = jax.nn.log_softmax(softmax.logits_of(self.precision, self.rare, features))
+        within = jax.nn.log_softmax(self.rare.logits(features, self.precision))
         return jnp.concatenate([first[:, :-1], first[:, -1:] + within], axis=1)
 
-    def token_nats(self, features: jax.Array, targets: jax.Array, scored: jax.Array) -> jax.Array:
-        """[rows] -log p(target), or zero where the row is not scored."""
-        nats = jnp.zeros(len(targets))
-        for rows, arguments in self._levels(features, targets, scored):
-            nats = nats.at[rows].add(softmax.token_nats(*arguments))
-        return nats
-
-    def total_nats(self, features: jax.Array, targets: jax.Array, scored: jax.Array) -> jax.Array:
-        """The sum of `token_nats`, with a fast gradient."""
-        totals = (softmax.total_nats(*arguments) for _, arguments in self._levels(features, targets, scored))
-        return sum(totals, jnp.zeros(()))
-
-    def _levels(self, features: jax.Array, targets: jax.Array, scored: jax.Array) -> Iterator[tuple[Any, tuple]]:
-        """For each level: the order in which it takes the rows, and the arguments of its softmax."""
-        chunk_rows = _CPU_CHUNK_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK_ROWS
-        last = len(self.first.bias) - 1
-        yield (
-            slice(None),
-            (Arithmetic(self.precision, chunk_rows), self.first, features, targets.clip(max=last), scored),
-        )
+    def nats(
+        self, layout: Layout, features: jax.Array, targets: Array, is_scored: jax.Array, expects_sum: bool
+    ) -> Annotated[jax.Array, "rows"]:
+        """-log p(target), or zero where the row is not scored. `expects_sum` is a hint for speed: see `Chunking`."""
+        if not isinstance(layout, Packed):
+            return jnp.where(
+                is_scored, optax.softmax_cross_entropy_with_integer_labels(self.logits(features), targets), 0
+            )
+        used, last = layout.shape.positions, len(self.first.bias) - 1  # the rows after those are always padding
+        features, targets, is_scored = features[:used], targets[:used], is_scored[:used]
+        how = Chunking(self.precision, layout.shape.tuning.softmax_rows, expects_sum)
+        nats = cross_entropy(how, self.first, features, jnp.minimum(targets, last), is_scored)
         if self.rare is not None:
-            is_rare = scored & (targets >= last)
-            rows = jnp.argsort(~is_rare)  # rare ones first, so that the chunks after them are skipped
-            how = Arithmetic(self.precision, chunk_rows // _RARE_CHUNK_DIVISOR)
-            yield rows, (how, self.rare, features[rows], (targets[rows] - last).clip(min=0), is_rare[rows])
+            is_rare = is_scored & (targets >= last)
+            # Rare ones first, so that the chunks after them are skipped.
+            place = jnp.where(is_rare, jnp.cumsum(is_rare), is_rare.sum() + jnp.cumsum(~is_rare)) - 1
+
+            def moved(rows: Array) -> jax.Array:
+                return jnp.zeros_like(rows).at[place].set(rows, unique_indices=True)
+
+            how = how._replace(rows=max(min(how.rows // _RARE_CHUNKS, used // 4), 8))
+            within = cross_entropy(how, self.rare, *map(moved, (features, jnp.maximum(targets - last, 0), is_rare)))
+            nats += within.at[place].get(unique_indices=True)
+        return jnp.pad(nats, (0, layout.shape.rows - used))

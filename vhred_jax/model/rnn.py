@@ -1,100 +1,156 @@
-"""A recurrent layer with its weights, and the two networks that read a dialogue."""
+"""Recurrent layers: our GRU and LSTM, or any Flax cell, behind one interface."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from vhred_jax.batching.lanes import Lanes
-from vhred_jax.config import Config
-from vhred_jax.model.cells import Cell, CellInput, CellOutput
-from vhred_jax.model.layers import Affine, matrix_initializer
-from vhred_jax.model.recurrence import final_states, recur
+from vhred_jax.arrays import PyTree
+from vhred_jax.kernels.layouts import Layout
+from vhred_jax.kernels.recurrence import Cell
+from vhred_jax.model.cells import CellInput, GatedCell, Gru, GruState, Lstm, LstmState
+from vhred_jax.model.layers import LayerStyle
+
+_CELLS: dict[str, type[Gru | Lstm]] = {"gru": Gru, "lstm": Lstm}
+
+
+class CellCondition(NamedTuple):
+    """What reaches a cell at every step besides its input."""
+
+    to_cell: jax.Array | None = None  # added to our cells' projections; joined to a Flax cell's input
+    to_gate: jax.Array | None = None  # for a cell that gates its condition
+
+
+class RnnOutput(NamedTuple):
+    state: PyTree  # at every row
+    hidden: Annotated[jax.Array, "rows size"]
+    selected: Annotated[jax.Array, "rows condition"] | None = None  # the condition after its gate
 
 
 class Rnn(nn.Module):
-    """The same weights over a packed grid (`__call__`) or for one step of decoding (`step`)."""
+    """One of our cells, with its weights."""
 
-    config: Config
-    cell: Cell
+    cell: GatedCell
+    style: LayerStyle
 
-    def setup(self) -> None:
+    @nn.compact
+    def prepare(self, inputs: jax.Array, cell_condition: CellCondition) -> tuple[Cell, PyTree, PyTree]:
+        """The first arguments of `Layout.scan`. The inputs' share of every gate is one product, outside the loop."""
         cell = self.cell
-        self.input = Affine(self.config, cell.input_width)
-        weights = {"recurrent": self.param("recurrent", self._initial_recurrent, (cell.size, cell.input_width))}
-        if cell.gated_size:
-            weights["selected"] = self.param("selected", matrix_initializer(self.config), (cell.gated_size, cell.size))
-        self.weights = weights
+        weights = {"recurrent": self.param("recurrent", self._initial_recurrent, (cell.size, cell.projection_size))}
+        if cell.condition_size:
+            weights["selected"] = self.param(
+                "selected", self.style.matrix_initializer, (cell.condition_size, cell.size)
+            )
+        projected = self.style.dense(cell.projection_size, "input")(inputs)
+        if cell_condition.to_cell is not None:
+            projected += cell_condition.to_cell
+        return cell, weights, CellInput(projected, cell_condition.to_gate)
 
-    def project(self, inputs: jax.Array) -> jax.Array:
-        """The inputs' share of every gate: one product for all rows, outside the loop."""
-        return self.input(inputs)
-
-    def __call__(self, lanes: Lanes, inputs: CellInput, initial: jax.Array) -> CellOutput:
-        return recur(self.cell, dict(self.weights), lanes, inputs, initial)
-
-    def step(self, state: jax.Array, inputs: CellInput) -> CellOutput:
-        return self.cell.step(self.weights, state, inputs)
+    @nn.nowrap
+    def output(self, state: GruState | LstmState, selected: jax.Array | None) -> RnnOutput:
+        return RnnOutput(state, state.hidden, selected)
 
     @nn.nowrap
     def _initial_recurrent(self, key: jax.Array, shape: tuple[int, int]) -> jax.Array:
-        """The paper makes each block of a GRU orthogonal, and the candidate's block of an LSTM."""
-        size = self.cell.size
-        weights = matrix_initializer(self.config)(key, shape)
-        if self.config.initializer == "paper":
-            for block in range(3) if self.cell.kind == "gru" else [3]:
-                orthogonal = jax.random.orthogonal(jax.random.fold_in(key, block), size)
+        size, weights = self.cell.size, self.style.matrix_initializer(key, shape, jnp.float32)
+        if self.style.initializer == "paper":
+            for block in self.cell.orthogonal_blocks:
+                orthogonal = jax.random.orthogonal(jax.random.fold_in(key, block), size, dtype=jnp.float32)
                 weights = weights.at[:, block * size : (block + 1) * size].set(orthogonal)
         return weights
 
 
-class Encoder(nn.Module):
-    """Sequences -> the final states of a stack of GRUs per direction, then perhaps a pool of each stack's outputs."""
+@dataclasses.dataclass(frozen=True)
+class _EachLane:
+    """A Flax cell sees one lane at a time, so it cannot let sequences influence each other."""
 
-    config: Config
+    cell: nn.RNNCellBase
+
+    def __call__(self, variables: PyTree, state: PyTree, inputs: jax.Array) -> tuple[PyTree, jax.Array]:
+        return jax.vmap(lambda *arguments: self.cell.apply(variables, *arguments))(state, inputs)  # type: ignore[return-value]
+
+
+class FlaxRnn(nn.Module):
+    """Any `nn.RNNCellBase`."""
+
+    cell: nn.RNNCellBase
+
+    def prepare(self, inputs: jax.Array, cell_condition: CellCondition) -> tuple[Cell, PyTree, PyTree]:
+        if cell_condition.to_cell is not None:
+            inputs = jnp.concatenate([inputs, cell_condition.to_cell], axis=1)
+        if self.is_initializing():
+            self.cell(self.cell.initialize_carry(jax.random.key(0), inputs[0].shape), inputs[0])
+        cell, variables = self.cell.unbind()
+        return _EachLane(cell), variables, inputs
+
+    @nn.nowrap
+    def output(self, state: PyTree, hidden: jax.Array) -> RnnOutput:
+        return RnnOutput(state, hidden)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stack:
+    """The settings of some stacked recurrent layers."""
+
+    cell: str | nn.RNNCellBase  # "gru", "lstm", or a Flax cell, whose `features` become `size`
     size: int
-    layers: int = 1
-    is_pooled: bool = False
+    layers: int
+    style: LayerStyle
 
-    @nn.compact
-    def __call__(self, lanes: Lanes, inputs: jax.Array, initial: jax.Array) -> jax.Array:
-        """[directions, rows, width] and [sequences, encoded] -> [sequences, encoded].
+    def layer(self, name: str | None = None, condition_size: int = 0) -> Rnn | FlaxRnn:
+        if isinstance(self.cell, str):
+            return Rnn(_CELLS[self.cell](self.size, self.style.precision, condition_size), self.style, name=name)
+        return FlaxRnn(self.cell.clone(features=self.size), name=name)
 
-        The pool is one more than the maximum, so that zero stands for a sequence of which nothing has been read.
-        """
-        final_size = len(inputs) * self.layers * self.size
-        starts, finals, outputs = jnp.split(initial[:, :final_size], len(inputs), axis=1), [], []
-        for name, own, start in zip(("forward", "backward"), inputs, starts, strict=False):
-            states = _gru_stack(self.config, name, self.size, lanes, own, start)
-            finals.append(final_states(lanes, states))
-            outputs.append(states[:, -self.size :])
-        if self.is_pooled:
-            raised = jnp.where(lanes.position[:, None] >= 0, jnp.concatenate(outputs, axis=1) + 1, 0)
-            finals.append(initial[:, final_size:].at[lanes.sequence].max(raised))
-        return jnp.concatenate(finals, axis=1)
+    @property
+    def projection_size(self) -> int:
+        """Of the input's share in our cells' gates and candidate. A Flax cell projects its input itself."""
+        return (_CELLS[self.cell].gates + 1) * self.size if isinstance(self.cell, str) else 0
 
+    def numbered_layers(self, name: str) -> list[Rnn | FlaxRnn]:
+        return [self.layer(f"{name}_{number}" if number > 1 else name) for number in range(1, self.layers + 1)]
 
-class Context(nn.Module):
-    """A stack of GRUs over the encoded turns of a dialogue. A conversation's latent rides at the end of its state."""
-
-    config: Config
-
-    @nn.compact
-    def __call__(self, lanes: Lanes, encoded: jax.Array, initial: jax.Array) -> jax.Array:
-        """[rows, encoded] and [dialogues, state] -> [rows, state], the state after each turn."""
-        config = self.config
-        if config.context_projection:
-            encoded = jnp.tanh(Affine(config, config.context_size, name="projection")(encoded))
-        start, latent = jnp.split(initial, [config.context_layers * config.context_size], axis=1)
-        inputs = jnp.concatenate([encoded, latent[lanes.sequence]], axis=1)
-        states = _gru_stack(config, "rnn", config.context_size, lanes, inputs, start)
-        return jnp.concatenate([states, latent[lanes.sequence]], axis=1)
+    def zero_state(self, rows: int) -> tuple[PyTree, ...]:
+        """For each layer, the state before anything is read."""
+        if isinstance(self.cell, str):
+            zeros = jnp.zeros(self.size, jnp.float32)
+            state = GruState(zeros) if self.cell == "gru" else LstmState(zeros, zeros)
+        else:
+            state = self.cell.clone(features=self.size).initialize_carry(jax.random.key(0), (self.size,))
+        return (jax.tree.map(lambda each: jnp.broadcast_to(each, (rows, *each.shape)), state),) * self.layers
 
 
-def _gru_stack(config: Config, name: str, size: int, lanes: Lanes, inputs: jax.Array, initial: jax.Array) -> jax.Array:
-    """[rows, layers * size] the states of as many layers as `initial` has room for, each reading the one below."""
-    states = []
-    for layer, start in enumerate(jnp.split(initial, initial.shape[1] // size, axis=1)):
-        rnn = Rnn(config, Cell("gru", size, config.precision), name=f"{name}_{layer + 1}" if layer else name)
-        inputs = rnn(lanes, CellInput(rnn.project(inputs)), start).state
-        states.append(inputs)
-    return jnp.concatenate(states, axis=1)
+def run(
+    layout: Layout, rnn: Rnn | FlaxRnn, inputs: jax.Array, initial: PyTree, cell_condition: CellCondition
+) -> RnnOutput:
+    return rnn.output(*layout.scan(*rnn.prepare(inputs, cell_condition), initial))
+
+
+def run_together(
+    layout: Layout, rnns: Sequence[Rnn | FlaxRnn], inputs: Sequence[jax.Array], initial: Sequence[PyTree]
+) -> list[RnnOutput]:
+    """Layers of one kind and size, each on its own inputs."""
+    cells, weights, given = zip(
+        *(rnn.prepare(own, CellCondition()) for rnn, own in zip(rnns, inputs, strict=True)), strict=True
+    )
+    return [rnns[0].output(*each) for each in layout.scan_together(cells[0], weights, given, initial)]
+
+
+def state_size(state: PyTree) -> int:
+    return sum(math.prod(each.shape[1:]) for each in jax.tree.leaves(state))
+
+
+def state_from(columns: Annotated[jax.Array, "rows state_size"], like: PyTree) -> PyTree:
+    """A state in the structure of `like`, such as a dense layer gives or a checkpoint stores."""
+    leaves, structure = jax.tree.flatten(like)
+    start, parts = 0, []
+    for leaf in leaves:
+        stop = start + math.prod(leaf.shape[1:])
+        parts.append(columns[:, start:stop].reshape(len(columns), *leaf.shape[1:]))
+        start = stop
+    return jax.tree.unflatten(structure, parts)

@@ -1,1 +1,1 @@
-"""The ELBO, its noise and schedules, and importance weights, as pure functions."""
+"""From the forward pass's terms to the loss and to importance weights, as pure functions; and their schedules."""

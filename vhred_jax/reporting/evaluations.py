@@ -12,7 +12,8 @@ from vhred_jax.config import Decoding, Scoring
 from vhred_jax.corpus.cache import cached
 from vhred_jax.corpus.permissions import PRIVATE
 from vhred_jax.corpus.vectors import load_vectors
-from vhred_jax.evaluation.figures import Estimate, Evaluation, fingerprint
+from vhred_jax.evaluation.estimates import Estimate, Evaluation, fingerprint
+from vhred_jax.parts.slots import ModelParts
 from vhred_jax.reporting.opened_run import OpenedRun
 from vhred_jax.reporting.seeds import group_by_seed, run_names
 from vhred_jax.reporting.table import Table
@@ -36,9 +37,9 @@ def tabulate(runs: Sequence[OpenedRun], selections: Sequence[Selection], scoring
 def _code_of(run: OpenedRun) -> list[str] | None:
     """Hashes and versions of all the code that evaluates this run. None where that is not known, so nothing is cached.
 
-    Code that a run brings from outside the package belongs in this list too.
+    A user's own parts may import anything, so a model that has some is not known.
     """
-    if (source := source_sha256()) is None:
+    if (source := source_sha256()) is None or run.writer.trained.model.parts != ModelParts():
         return None
     return [source, *map(importlib.metadata.version, _LIBRARIES)]
 

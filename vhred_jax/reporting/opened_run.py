@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from vhred_jax.corpus.records import Given
     from vhred_jax.decoding.generate import Generated
     from vhred_jax.decoding.writer import Writer
-    from vhred_jax.evaluation.figures import Evaluation
+    from vhred_jax.evaluation.estimates import Evaluation
     from vhred_jax.runs.folder import RunFolder, RunRecord
     from vhred_jax.runs.selection import Selection
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 
-from vhred_jax import __version__
-from vhred_jax.config import Decoding
+from vhred_jax.config import Config, Decoding
 from vhred_jax.corpus.records import Dialogue, Record
 from vhred_jax.evaluation import catalog
 from vhred_jax.reporting import plots
@@ -22,6 +21,7 @@ from vhred_jax.reporting.seeds import path_text
 from vhred_jax.reporting.table import Column, Table
 from vhred_jax.runs.logs import read_metrics
 from vhred_jax.runs.selection import Selection
+from vhred_jax.version import __version__
 
 _EXAMPLES, _REPLIES_PER_EXAMPLE, _LAST_EXAMPLE_TURN = 8, 4, 3
 _MOST_COLUMNS = 7  # of metrics in one table; more go on in the next
@@ -104,11 +104,12 @@ def _facts(table: Table, places: list[int], runs: Sequence[OpenedRun], other_dat
 
 def _differing_settings(runs: Sequence[OpenedRun]) -> list[list[str]]:
     """For each run, as flags, the settings that it uses and that another uses with another value."""
+    left_out = ["seed", "model", *(name for name, each in Config.declarations().items() if not each.defines_run)]
     used = [
         {
-            name: _file_name(getattr(run.config, name)) if name in _PATH_SETTINGS else getattr(run.config, name)
-            for name, declared in run.config.declarations().items()
-            if declared.defines_run and name not in ("seed", "model") and not run.config.why_unused(name)
+            name: _file_name(value) if name in _PATH_SETTINGS else value
+            for name, value in run.record.used_settings().items()
+            if name not in left_out
         }
         for run in runs
     ]

@@ -1,13 +1,14 @@
 """Which runs are one model trained with different seeds, and what to call it."""
 
 import collections
+import dataclasses
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
 from vhred_jax.errors import UserError
-from vhred_jax.evaluation.figures import Evaluation, fingerprint
+from vhred_jax.evaluation.estimates import Evaluation, fingerprint
 from vhred_jax.reporting.opened_run import OpenedRun
 from vhred_jax.reporting.table import Model
 from vhred_jax.runs.folder import RunFolder, RunRecord
@@ -78,7 +79,7 @@ def _recipe(record: RunRecord, depth: int = 0) -> list[object]:
         except (UserError, OSError):  # it is gone, so its name must do
             settings["init_from"] = _without_seed(config.init_from, config.seed)
     lengths = [(each.steps, each.epochs) for each in record.earlier_lengths]  # a run made longer has another schedule
-    return [settings, record.data_sha256, lengths]
+    return [settings, record.data_sha256, lengths, dataclasses.asdict(record.parts)]
 
 
 def _short_name(runs: list[OpenedRun], names: list[str]) -> str:

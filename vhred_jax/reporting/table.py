@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vhred_jax.evaluation import catalog
-from vhred_jax.evaluation.figures import Difference, Estimate, Evaluation
+from vhred_jax.evaluation.estimates import Difference, Estimate, Evaluation
 from vhred_jax.evaluation.significance import difference_of_means
 from vhred_jax.reporting.numbers import decimals_for, interval_text, number_text, p_value_text
 

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vhred_jax.config import Reading
-from vhred_jax.corpus.duplicates import Prints, mixed
+from vhred_jax.corpus.duplicates import DialogueHashes, mixed
 from vhred_jax.corpus.permissions import mode_allowed_by
 from vhred_jax.errors import UserError
 from vhred_jax.runs.files import write_atomically
-from vhred_jax.runs.folder import RECORD, SPEAKERS, TOKENIZER, TRAINING_PRINTS, RunFolder
+from vhred_jax.runs.folder import RECORD, SPEAKERS, TOKENIZER, TRAINING_HASHES, RunFolder
 from vhred_jax.runs.record import RunRecord
 
 EXPORT_FORMAT = 1
@@ -39,10 +39,10 @@ def open_run(path: str | Path) -> RunFolder:
     return Export(path) if Path(path).expanduser().is_file() else RunFolder(path)
 
 
-def sketch_of(prints: Prints) -> list[int]:
+def sketch_of(hashes: DialogueHashes) -> list[int]:
     """One byte of each of 64 MinHashes. Corpora that mostly overlap share most of them, and no dialogue shows in it."""
     salts = mixed(np.arange(1, _SKETCH_SIZE + 1, dtype=np.uint64))
-    return [int(mixed(prints.whole ^ salt).min()) % 256 for salt in salts] if len(prints.whole) else []
+    return [int(mixed(hashes.whole ^ salt).min()) % 256 for salt in salts] if len(hashes.whole) else []
 
 
 class Export(RunFolder):
@@ -186,8 +186,8 @@ def describe_export(export: Export) -> str:
 def _training_sketch(run: RunFolder, record: RunRecord) -> list[int]:
     if isinstance(run, Export):
         return run.manifest.training_sketch
-    prints = run.read_prints(record, TRAINING_PRINTS)
-    return [] if prints is None else sketch_of(prints)
+    hashes = run.read_hashes(record, TRAINING_HASHES)
+    return [] if hashes is None else sketch_of(hashes)
 
 
 def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from vhred_jax.config import SPLITS
-from vhred_jax.corpus.duplicates import Prints
+from vhred_jax.corpus.duplicates import DialogueHashes
 from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.permissions import PUBLIC, folder_mode_for, mode_allowed_by
 from vhred_jax.corpus.prepared import Prepared
@@ -26,7 +26,7 @@ from vhred_jax.runs.lock import TrainingLock
 from vhred_jax.runs.record import RunRecord
 
 RECORD, TOKENIZER, SPEAKERS, LEXICON = "run.json", "tokenizer.model", "speakers.json", "lexicon.npz"
-TRAINING_PRINTS, DONOR_PRINTS, HELD_OUT = "training_prints.npz", "donor_prints.npz", "held_out"
+TRAINING_HASHES, DONOR_HASHES, HELD_OUT = "training_prints.npz", "donor_prints.npz", "held_out"
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+:/")  # `Path` keeps one of the two slashes
 
@@ -79,17 +79,17 @@ class RunFolder:
         """None if it was left out when the run was shared."""
         return Lexicon.load(self._verified(record, LEXICON)) if (self.path / LEXICON).exists() else None
 
-    def read_prints(self, record: RunRecord, name: str) -> Prints | None:
-        """TRAINING_PRINTS or DONOR_PRINTS. None if the run does not have them."""
-        return Prints.load(self._verified(record, name)) if (self.path / name).exists() else None
+    def read_hashes(self, record: RunRecord, name: str) -> DialogueHashes | None:
+        """TRAINING_HASHES or DONOR_HASHES. None if the run does not have them."""
+        return DialogueHashes.load(self._verified(record, name)) if (self.path / name).exists() else None
 
-    def read_seen_prints(self, record: RunRecord) -> Prints | None:
+    def read_seen_hashes(self, record: RunRecord) -> DialogueHashes | None:
         """Of all that the weights were trained on, here or before a warm start. None if not all is known."""
-        own = self.read_prints(record, TRAINING_PRINTS)
+        own = self.read_hashes(record, TRAINING_HASHES)
         if own is None or not record.config.init_from:
             return own
-        donors = self.read_prints(record, DONOR_PRINTS)
-        return None if donors is None else Prints.joined([own, donors])
+        donors = self.read_hashes(record, DONOR_HASHES)
+        return None if donors is None else DialogueHashes.joined([own, donors])
 
     def held_out(self, record: RunRecord, split: str) -> Path:
         if (name := f"{HELD_OUT}/{split}.jsonl") not in record.files_sha256:
@@ -145,7 +145,7 @@ class RunFolder:
             restrict(path, mode)
 
     def _own_paths(self) -> list[Path]:
-        names = (HELD_OUT, TOKENIZER, TRAINING_PRINTS, DONOR_PRINTS, LEXICON, SPEAKERS)
+        names = (HELD_OUT, TOKENIZER, TRAINING_HASHES, DONOR_HASHES, LEXICON, SPEAKERS)
         return [self.checkpoints, self.metrics, self.trace, self.tensorboard, *(self.path / name for name in names)]
 
     def _settle_staged(self) -> None:
@@ -168,17 +168,17 @@ class RunFolder:
 
 
 def first_files(
-    tokenizer: Tokenizer, cast: Cast, data: Prepared, donor_prints: Prints | None
+    tokenizer: Tokenizer, cast: Cast, data: Prepared, donor_hashes: DialogueHashes | None
 ) -> dict[str, Iterable[bytes]]:
     """The contents of a new run's files that never change."""
     files: dict[str, Iterable[bytes]] = {
         TOKENIZER: [tokenizer.to_bytes()],
-        TRAINING_PRINTS: [data.training_prints.read_bytes()],
+        TRAINING_HASHES: [data.training_hashes.read_bytes()],
         LEXICON: [data.lexicon_file().read_bytes()],
     }
-    if donor_prints is not None:
-        np.savez(stored := io.BytesIO(), **donor_prints._asdict())
-        files[DONOR_PRINTS] = [stored.getvalue()]
+    if donor_hashes is not None:
+        np.savez(stored := io.BytesIO(), **donor_hashes._asdict())
+        files[DONOR_HASHES] = [stored.getvalue()]
     if with_speakers := bool(cast.names):
         files[SPEAKERS] = [cast.to_bytes()]
     for split in filter(data.size, SPLITS[1:]):

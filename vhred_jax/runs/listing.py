@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,20 +50,24 @@ def find_runs(folder: Path) -> list[Path]:
 def summarize_runs(folder: Path) -> list[RunSummary]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give a --workdir that holds runs.")
-    summaries, configs = {}, {}
+    summaries, settings = {}, {}
     for path in find_runs(folder):
         run = RunFolder(path)
         name = path.resolve().name if path == folder else str(path.relative_to(folder))
         try:
             record = run.read_record()
-            summaries[path], configs[path] = _summary(name, run, record), record.config
+            summaries[path], settings[path] = _summary(name, run, record), record.used_settings()
         except (ValueError, TypeError, KeyError, OSError) as error:
             problem = str(error) if isinstance(error, UserError | OSError) else f"{run.metrics} is damaged ({error!r})."
             summaries[path] = RunSummary(name, str(path), "damaged", problem=problem)
-    differing = _differing_settings(list(configs.values()))
-    for path, config in configs.items():
+    for path, own in settings.items():
+        # Only runs that use a setting count: an HRED has no latent size to differ in.
         summaries[path].differing_settings.update(
-            {name: getattr(config, name) for name in differing if not config.why_unused(name)}
+            {
+                name: value
+                for name, value in own.items()
+                if any(each.get(name, value) != value for each in settings.values())
+            }
         )
     return list(summaries.values())
 
@@ -98,15 +101,6 @@ def _progress(config: Config, step: int, last_line: dict[str, Any]) -> float:
         return min(1.0, step / config.steps)
     epochs = last_line["epochs"] * (step / last_line["step"]) if last_line else 0.0
     return min(1.0, epochs / (config.epochs or DEFAULT_EPOCHS))
-
-
-def _differing_settings(configs: Sequence[Config]) -> list[str]:
-    """Only runs that use a setting count: an HRED has no latent size to differ in."""
-    return [
-        name
-        for name in Config.declarations()
-        if len({getattr(config, name) for config in configs if not config.why_unused(name)}) > 1
-    ]
 
 
 def _natural_order(name: str) -> list[str | int]:

@@ -6,6 +6,8 @@ from typing import Any
 
 from vhred_jax.config import Config
 from vhred_jax.errors import UserError
+from vhred_jax.parts.slots import REPLACED_FLAGS
+from vhred_jax.parts.stored import StoredParts
 
 FORMAT_VERSION = 3
 IN_MEMORY = "<dialogues in memory>"  # as `data`
@@ -34,6 +36,10 @@ VALUES_IN_OLDER_RUNS: dict[str, Any] = {
     "weight_averaging": 0.0,
     "utterance_drop": 0.0,
     "speaker_drop": 0.1,
+    "tuned_for": "auto",
+    "labels": "",
+    "parent_column": "",
+    "pause_minutes": 0,
 }
 
 
@@ -63,6 +69,7 @@ class RunRecord:
     environment: dict[str, Any]
     request: Request = Request()
     earlier_lengths: tuple[EarlierLength, ...] = ()
+    parts: StoredParts = dataclasses.field(default_factory=StoredParts)
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION} | dataclasses.asdict(self), indent=2) + "\n"
@@ -74,20 +81,27 @@ class RunRecord:
             version = stored.pop("format_version")
             if version <= FORMAT_VERSION:
                 request = stored.get("request", {"preset": "", "settings": []})
-                parts = {
+                fields = {
                     "config": Config(**VALUES_IN_OLDER_RUNS | stored["config"]),
                     "request": Request(request["preset"], tuple(request["settings"])),
                     "earlier_lengths": tuple(EarlierLength(**each) for each in stored.get("earlier_lengths", [])),
+                    "parts": StoredParts.from_json(stored["parts"]) if "parts" in stored else StoredParts(),
                     "data_sha256": dict(stored["data_sha256"]),
                     "files_sha256": dict(stored["files_sha256"]),
                 }
-                return cls(**stored | parts)
+                return cls(**stored | fields)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(f"{origin} is damaged ({error!r}).") from None
         raise UserError(
             f"{origin} has run format {version}, and this release reads up to format {FORMAT_VERSION}. "
             "Upgrade vhred-jax to open it."
         )
+
+    def used_settings(self) -> dict[str, Any]:
+        """Those that have an effect, with the run's own parts in words."""
+        replaced = [flag for name in self.parts.named for flag in REPLACED_FLAGS.get(name, ())]
+        used = [name for name in Config.declarations() if not self.config.why_unused(name) and name not in replaced]
+        return {name: getattr(self.config, name) for name in used} | {"parts": str(self.parts)}
 
     def has_had_length_of(self, config: Config) -> bool:
         lengths = [(each.steps, each.epochs) for each in self.earlier_lengths]

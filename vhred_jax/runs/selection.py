@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from vhred_jax.config import Reading
-from vhred_jax.corpus.duplicates import Prints, seen_in
+from vhred_jax.corpus.duplicates import DialogueHashes, seen_in
 from vhred_jax.corpus.overview import describe_reading, describe_skipped
 from vhred_jax.corpus.prepared import Prepared, prepare
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.corpus.sources import UNSPLIT, open_source
 from vhred_jax.errors import UserError
 from vhred_jax.runs.export import Export, sketch_of
-from vhred_jax.runs.folder import TRAINING_PRINTS, RunFolder
+from vhred_jax.runs.folder import TRAINING_HASHES, RunFolder
 from vhred_jax.runs.record import IN_MEMORY, RunRecord
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
     of the corpus that the weights were trained on.
     """
     record = folder.read_record()
-    with_speakers, trained_on = record.config.has_speakers, folder.read_seen_prints(record)
+    with_speakers, trained_on = record.config.has_speakers, folder.read_seen_hashes(record)
     if source:
         split, records = _from_source(folder, record, prepare(source, reading), split, trained_on)
     elif split == UNSPLIT:
@@ -62,15 +62,15 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
             "%s does not say which dialogues its weights were trained on: there are no unseen_ metrics.", folder
         )
         return Selection(split, records, np.ones(len(records), bool), with_speakers, seen_is_known=False)
-    return Selection(split, records, seen_in(trained_on, _prints_of(records)), with_speakers)
+    return Selection(split, records, seen_in(trained_on, _hashes_of(records)), with_speakers)
 
 
 def _from_source(
-    folder: RunFolder, record: RunRecord, prepared: Prepared, split: str, trained_on: Prints | None
+    folder: RunFolder, record: RunRecord, prepared: Prepared, split: str, trained_on: DialogueHashes | None
 ) -> tuple[str, list[Record]]:
     prepared.require_replies()
     describe_reading(prepared)
-    given, own = prepared.source.given_splits, folder.read_prints(record, TRAINING_PRINTS)
+    given, own = prepared.source.given_splits, folder.read_hashes(record, TRAINING_HASHES)
     is_same = prepared.fingerprints()["train"] == record.data_sha256.get("train")
     is_version = is_same or _is_version_of_corpus(folder, prepared, own if trained_on is None else trained_on)
     if not (is_same or (is_version and prepared.was_split_here)) and len(given) == 1 and split in ("", *given):
@@ -80,7 +80,7 @@ def _from_source(
     records = list(prepared.records(split, record.config.has_speakers))
     if is_version and not is_same and split in prepared.made_splits and own is not None:
         # An edit can move a group of duplicates from one split to another.
-        is_trained = seen_in(own, _prints_of(records))
+        is_trained = seen_in(own, _hashes_of(records))
         if is_trained.all():
             raise UserError(
                 f"{folder} was trained on all of the {split} split of {prepared.source.name}. "
@@ -91,9 +91,9 @@ def _from_source(
     return split, records
 
 
-def _is_version_of_corpus(folder: RunFolder, prepared: Prepared, trained_on: Prints | None) -> bool:
+def _is_version_of_corpus(folder: RunFolder, prepared: Prepared, trained_on: DialogueHashes | None) -> bool:
     """Whether it is the training corpus reordered, grown or cut: most of the one is in the other."""
-    ours = Prints.load(prepared.training_prints)
+    ours = DialogueHashes.load(prepared.training_hashes)
     if trained_on is not None:
         offered, trained = np.unique(ours.whole), np.unique(trained_on.whole)
         return 2 * len(np.intersect1d(offered, trained, assume_unique=True)) > min(len(offered), len(trained))
@@ -102,8 +102,8 @@ def _is_version_of_corpus(folder: RunFolder, prepared: Prepared, trained_on: Pri
     return equal > _LIKE_SKETCHES * len(sketch)
 
 
-def _prints_of(records: list[Record]) -> Prints:
-    return Prints.of([each.turns for each in records])
+def _hashes_of(records: list[Record]) -> DialogueHashes:
+    return DialogueHashes.of([each.turns for each in records])
 
 
 def records_to_answer(source: str, split: str, reading: Reading) -> Iterator[Record]:

@@ -3,22 +3,24 @@
 import jax
 import numpy as np
 
+from vhred_jax.arrays import Params
 from vhred_jax.corpus.cooccurrence import fit_vectors
 from vhred_jax.corpus.tokens import TokenCorpus
-from vhred_jax.model.dialogue import DialogueModel, Params
-from vhred_jax.objective import noise
+from vhred_jax.model import noise
+from vhred_jax.training.step import Learner
 
 _MOST_COUNTED_TOKENS = 2_000_000
 _SIDES = [(-1,), (1,), (-2, 2)]
 _RANDOM_SHARE, _COUNTED_SHARE = 0.3, 2.0
 
 
-def initial_params(model: DialogueModel, corpus: TokenCorpus) -> Params:
-    config = model.config
-    key = noise.fold(noise.root_key(config.seed), noise.Purpose.WEIGHTS)
-    # It runs once, so optimising it would cost more than it saves.
-    initialise = jax.jit(model.init).lower(key).compile({"xla_backend_optimization_level": 0})  # type: ignore[dict-item]
-    params = jax.device_get(initialise(key)["params"])
+def first_weights(learner: Learner, seed: int, corpus: TokenCorpus) -> Params:
+    model, config = learner.model, learner.model.config
+    with jax.enable_x64(False):
+        key = noise.fold(noise.root_key(seed), noise.Purpose.WEIGHTS)
+        # It runs once, so optimising it would cost more than it saves.
+        initialise = jax.jit(learner.initial_params).lower(key).compile({"xla_backend_optimization_level": 0})  # type: ignore[dict-item]
+        params = jax.device_get(initialise(key))
     if config.initializer == "paper":
         return params
     # Word frequencies would otherwise take the first few hundred steps to learn.

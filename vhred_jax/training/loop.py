@@ -19,6 +19,7 @@ from vhred_jax.training.validation import SignalledError, Validator
 
 MOST_SKIPS_IN_A_ROW = 10
 _FIRST_CHECKPOINT = 100  # steps; so that there is soon a model to try
+_STEPS_IN_FLIGHT = 2
 _STEPS_IN_SHOWN_SPEED = 50
 _BAR_LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
 
@@ -39,11 +40,17 @@ class Loop:
             self._review()
         recent = collections.deque([(progress.tokens, progress.train_seconds)], _STEPS_IN_SHOWN_SPEED)
         with progress_bar("training", 1.0, "run", self.stepper.share_done, _BAR_LAYOUT) as bar:
+            stop_signal = 0
             while not progress.is_finished(self.stepper.plan.earlier_lengths) and progress.step != pause_at:
                 if progress.stop_reason:  # it has a new length, and gets its patience back
                     progress.stop_reason, progress.stopping.strikes = "", 0
-                result = self.stepper.advance(self.received_signal())
-                loss = float(result.totals.loss) / max(int(result.totals.tokens), 1)
+                while not stop_signal and self._may_send(pause_at):
+                    self.stepper.send(self.received_signal())
+                result = self.stepper.receive()
+                loss, stop_signal = (
+                    float(result.totals.loss) / max(int(result.totals.tokens), 1),
+                    stop_signal or int(result.stop_signal),
+                )
                 self.recorder.write_trace(loss, float(result.gradient_norm))
                 recent.append((progress.tokens, progress.train_seconds))
                 speed = (progress.tokens - recent[0][0]) / (progress.train_seconds - recent[0][1])
@@ -52,9 +59,23 @@ class Loop:
                 self._review()
                 if progress.skipped_in_a_row >= MOST_SKIPS_IN_A_ROW:
                     self._give_up()
-                if result.stop_signal and not progress.stop_reason:
-                    self._leave(int(result.stop_signal))
+                if stop_signal and not self.stepper.in_flight and not progress.stop_reason:
+                    self._leave(stop_signal)
         self.recorder.save(self.stepper)
+
+    def _may_send(self, pause_at: int | None) -> bool:
+        """Steps are sent ahead, so that the devices never idle. None goes past one whose weights may be needed."""
+        stepper, (step, decoded_tokens, _) = self.stepper, self.stepper.sent
+        if not stepper.in_flight:
+            return True
+        return not (
+            stepper.in_flight == _STEPS_IN_FLIGHT
+            or step in (pause_at, _FIRST_CHECKPOINT)
+            or step % stepper.plan.validate_every == 0
+            or step % self.config.checkpoint_every == 0
+            or stepper.plan.share_done(step, decoded_tokens) == 1
+            or self.progress.skipped_in_a_row + stepper.in_flight >= MOST_SKIPS_IN_A_ROW
+        )
 
     def _review(self) -> None:
         """Validate, log and save, as far as each is due after this step."""
@@ -83,7 +104,7 @@ class Loop:
         except SignalledError as signalled:
             self._leave(signalled.args[0])
         config, progress, stepper = self.config, self.progress, self.stepper
-        is_annealed = stepper.kl_weight(progress.step) == config.kl_weight
+        is_annealed = stepper.plan.kl_weight(progress.step) == config.kl_weight
         is_poor_by_design = (
             config.has_latent and bool(config.kl_cycles or config.autoencoder_fraction) and not is_annealed
         )
@@ -111,8 +132,9 @@ class Loop:
             line |= {
                 "reconstruction_nats_per_token": window.reconstruction / tokens,
                 "kl_nats_per_turn": window.kl / (window.turns or math.nan),
-                "kl_weight": self.stepper.kl_weight(progress.step - 1),
+                "kl_weight": self.stepper.plan.kl_weight(progress.step - 1),
             }
+        line |= {f"{name}_loss": nats / tokens for name, nats in window.own_losses.items()}
         return line | ({"stop_reason": progress.stop_reason} if progress.stop_reason else {})
 
     def _leave(self, signal_number: int) -> NoReturn:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vhred_jax.corpus.duplicates import Prints, seen_in
+from vhred_jax.corpus.duplicates import DialogueHashes, seen_in
 from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.speakers import FEWEST_TURNS, Cast
 from vhred_jax.corpus.tokenizers import Tokenizer
@@ -17,13 +17,15 @@ from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.corpus.vectors import with_vectors
 from vhred_jax.devices.runtime import environment
 from vhred_jax.errors import UserError
-from vhred_jax.model.dialogue import model_for
+from vhred_jax.model.build import build_model
+from vhred_jax.parts.slots import Parts
 from vhred_jax.runs.checkpoints import PARAMS, TRAINING, Checkpoint, Checkpoints, DamagedCheckpointError, digest
-from vhred_jax.runs.folder import DONOR_PRINTS, RunFolder, first_files
+from vhred_jax.runs.folder import DONOR_HASHES, RunFolder, first_files
 from vhred_jax.runs.record import RunRecord
 from vhred_jax.runs.trained import check_fit
-from vhred_jax.training.first_weights import initial_params
+from vhred_jax.training.first_weights import first_weights
 from vhred_jax.training.progress import Progress
+from vhred_jax.training.step import Learner
 from vhred_jax.training.stepper import Stepper
 from vhred_jax.training.warm_start import Donor, open_donor, warm_start
 
@@ -31,10 +33,12 @@ log = logging.getLogger(__name__)
 
 
 class Opening:
-    def __init__(self, wanted: RunRecord, data: Prepared, folder: RunFolder, may_change_length: bool) -> None:
+    def __init__(
+        self, wanted: RunRecord, parts: Parts, data: Prepared, folder: RunFolder, may_change_length: bool
+    ) -> None:
         """`wanted` describes the run that was asked for, without the hashes that only making it gives."""
         self._wanted, self._config, self._data, self._folder = wanted, wanted.config, data, folder
-        self._may_change_length = may_change_length
+        self._parts, self._may_change_length = parts, may_change_length
         self._file_mode = data.file_mode
         self._donor: Donor | None = None
         self._new_length: RunRecord | None = None  # not yet stored
@@ -43,29 +47,28 @@ class Opening:
         """Lock the folder, and return what to start from. A new run has no arrays yet."""
         config = self._config
         if config.init_from and not self._folder.holds_run():
-            self._donor = open_donor(config)
+            self._donor = open_donor(config, self._parts)
             self._file_mode &= self._donor.file_mode
         held.enter_context(self._folder.locked(self._file_mode))
         if self._folder.holds_run():
             return self._resume()
         if self._donor:
-            tokenizer, donor_prints = self._donor.trained.tokenizer, self._donor.seen_prints
+            tokenizer, donor_hashes = self._donor.trained.tokenizer, self._donor.seen_hashes
         else:
-            tokenizer, donor_prints = self._data.fit_tokenizer(config.tokenizer, config.vocabulary_size), None
-        return self._start(self._wanted, tokenizer, self._cast(), donor_prints, None)
+            tokenizer, donor_hashes = self._data.fit_tokenizer(config.tokenizer, config.vocabulary_size), None
+        return self._start(self._wanted, tokenizer, self._cast(), donor_hashes, None)
 
-    def initial_arrays(self, tokenizer: Tokenizer, cast: Cast, corpus: TokenCorpus) -> dict[str, Any]:
-        model = model_for(self._config, tokenizer.size)
-        params = initial_params(model, corpus)
+    def initial_arrays(self, learner: Learner, tokenizer: Tokenizer, cast: Cast, corpus: TokenCorpus) -> dict[str, Any]:
+        params = first_weights(learner, self._config.seed, corpus)
         if self._config.vectors:
-            counts = corpus.token_counts(model.vocabulary_size)
+            counts = corpus.token_counts(learner.model.vocabulary_size)
             params["embedding"] = with_vectors(params["embedding"], self._config.vectors, tokenizer, counts)
         return {PARAMS: warm_start(params, self._config, cast, self._donor) if self._donor else params}
 
     def commit(self, tokenizer: Tokenizer, cast: Cast, stepper: Stepper, progress: Progress) -> None:
         """Write only when the step has compiled, so that a run which cannot start does not claim the folder."""
         if not self._folder.holds_run():
-            self._create(tokenizer, cast, stepper.arrays())
+            self._create(tokenizer, cast, stepper)
             return
         if self._new_length:
             if stepper.plan.is_over(progress.step, progress.decoded_tokens):
@@ -82,7 +85,8 @@ class Opening:
             )
         self._folder.restrict(self._file_mode)
 
-    def _create(self, tokenizer: Tokenizer, cast: Cast, arrays: dict[str, Any]) -> None:
+    def _create(self, tokenizer: Tokenizer, cast: Cast, stepper: Stepper) -> None:
+        arrays = stepper.arrays()
         self._folder.check_usable()
         self._folder.restrict(self._file_mode)  # such as an empty checkpoints/ that the user made
         checkpoints = Checkpoints(self._folder.checkpoints, self._file_mode)
@@ -92,9 +96,11 @@ class Opening:
         except DamagedCheckpointError as damage:
             raise UserError(f"The first checkpoint does not read back: {damage} Choose another --workdir.") from None
         record = dataclasses.replace(
-            self._wanted, initial_parameters_sha256=digest(arrays[PARAMS]), environment=environment()
+            self._wanted,
+            initial_parameters_sha256=digest(arrays[PARAMS]),
+            environment=environment(stepper.compiler_options),
         )
-        files = first_files(tokenizer, cast, self._data, self._donor.seen_prints if self._donor else None)
+        files = first_files(tokenizer, cast, self._data, self._donor.seen_hashes if self._donor else None)
         self._folder.create(record, files, self._file_mode)
         self._donor = None  # frees its weights
 
@@ -103,17 +109,19 @@ class Opening:
         record, checkpoints = folder.read_record(), Checkpoints(folder.checkpoints)
         self._require_same_run(record)
         tokenizer, newest = folder.read_tokenizer(record), checkpoints.load_newest_sound([PARAMS, TRAINING])
-        check_fit(model_for(config, tokenizer.size), newest.arrays[PARAMS], folder)
+        check_fit(build_model(config, tokenizer.size, self._parts), newest.arrays[PARAMS], folder)
         if self._may_change_length and (config.steps, config.epochs) != (record.config.steps, record.config.epochs):
             record = self._new_length = record.with_length(config.steps, config.epochs, newest.step)
         if not Progress.from_json(newest.progress).is_finished(record.earlier_lengths):
             checkpoints.set_aside_after(newest.step)
             log.info("Resuming from step %d.", newest.step)
-        donor_prints = folder.read_prints(record, DONOR_PRINTS)
-        return self._start(record, tokenizer, folder.read_cast(record), donor_prints, newest)
+        donor_hashes = folder.read_hashes(record, DONOR_HASHES)
+        return self._start(record, tokenizer, folder.read_cast(record), donor_hashes, newest)
 
     def _require_same_run(self, record: RunRecord) -> None:
         settings, data = record.changed_settings(self._config), record.changed_data(self._wanted.data_sha256)
+        if record.parts.named != self._wanted.parts.named:
+            settings["parts"] = f"--parts were {record.parts} and are now {self._wanted.parts}"
         others = {name: change for name, change in settings.items() if name not in ("steps", "epochs")}
         if self._may_change_length or record.has_had_length_of(self._config):
             settings = others
@@ -121,6 +129,11 @@ class Opening:
             remedy = f"Choose a new --workdir, and add --init_from={self._folder} to train on from this one's weights."
         else:
             remedy = f"To change its length, run `vhred resume --workdir={self._folder}` with --steps or --epochs."
+        if data and not settings:
+            remedy += (
+                " If the files are the same, this release reads them differently: write them out with the earlier "
+                "release's `vhred convert --keep_speakers --out=DIR/`, and resume with --data=DIR."
+            )
         if changes := [*settings.values(), *data]:
             raise UserError(f"{self._folder} holds another run: {'; '.join(changes)}. {remedy}")
 
@@ -136,12 +149,19 @@ class Opening:
         return cast
 
     def _start(
-        self, record: RunRecord, tokenizer: Tokenizer, cast: Cast, donor_prints: Prints | None, saved: Checkpoint | None
+        self,
+        record: RunRecord,
+        tokenizer: Tokenizer,
+        cast: Cast,
+        donor_hashes: DialogueHashes | None,
+        saved: Checkpoint | None,
     ) -> dict[str, Any]:
         """In the plain types that pass between hosts."""
         seen: np.ndarray = self._data.seen("validation")
-        if donor_prints is not None and len(seen):
-            seen = seen | seen_in(donor_prints, Prints.of([each.turns for each in self._data.records("validation")]))
+        if donor_hashes is not None and len(seen):
+            seen = seen | seen_in(
+                donor_hashes, DialogueHashes.of([each.turns for each in self._data.records("validation")])
+            )
         return {
             "record": record.to_json(),
             "tokenizer": tokenizer.to_bytes(),

@@ -20,6 +20,7 @@ class Window:
     turns: int = 0
     all_tokens: int = 0
     seconds: float = 0.0
+    own_losses: dict[str, float] = dataclasses.field(default_factory=dict)  # of a user's loss terms
 
 
 @dataclasses.dataclass

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.errors import UserError
+from vhred_jax.parts.slots import Parts
 from vhred_jax.runs.checkpoints import digest
 from vhred_jax.runs.export import open_run
 from vhred_jax.runs.folder import TOKENIZER, RunFolder
@@ -34,7 +35,9 @@ class Reproduction(NamedTuple):
     changes: list[str]  # in data, versions or hardware since the run began
 
 
-def reproduce(workdir: str | Path, data: Prepared, steps: int = 0, tolerance: float = 0.0) -> Reproduction:
+def reproduce(
+    workdir: str | Path, data: Prepared, parts: Parts, steps: int = 0, tolerance: float = 0.0
+) -> Reproduction:
     """Rerun the first `steps` steps, or all that were recorded, in a temporary folder. `workdir` is only read."""
     folder = open_run(workdir)
     record, trace = folder.read_record(), read_trace(folder)
@@ -44,15 +47,15 @@ def reproduce(workdir: str | Path, data: Prepared, steps: int = 0, tolerance: fl
     config = dataclasses.replace(record.config, checkpoint_every=steps)
     with tempfile.TemporaryDirectory() as scratch:
         rerun = RunFolder(scratch)
-        reached = train(config, data, scratch, pause_at=steps, earlier_lengths=record.earlier_lengths).step
+        reached = train(config, data, scratch, pause_at=steps, parts=parts, earlier_lengths=record.earlier_lengths).step
         differences = [
             *_differences(trace, read_trace(rerun), tolerance),
             *_metric_differences(read_metrics(folder), read_metrics(rerun), tolerance),
         ]
         if reached < steps:
             differences.append(Difference(reached, "the last step", steps, reached))
-        if not tolerance and (stored := load_trained(workdir, "latest")).step == reached:
-            hashes = digest(stored.params), digest(load_trained(scratch, "latest").params)
+        if not tolerance and (stored := load_trained(workdir, "latest", parts)).step == reached:
+            hashes = digest(stored.params), digest(load_trained(scratch, "latest", parts).params)
             if hashes[0] != hashes[1]:
                 differences.append(Difference(reached, "parameters_sha256", *hashes))
         changes = _changes(record, rerun.read_record())

@@ -1,7 +1,6 @@
 """Planning the runs of a sweep, and training each in a process of its own, so that a crash spares the others."""
 
 import contextlib
-import dataclasses
 import itertools
 import logging
 import os
@@ -14,9 +13,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vhred_jax.config import Cluster, Config, Reading
+from vhred_jax.config import Cluster, Config, NewParts, Reading
 from vhred_jax.corpus.prepared import prepare
 from vhred_jax.errors import Interrupted, UserError
+from vhred_jax.parts.files import load_parts
 from vhred_jax.presets import make_config, overridden
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.training.signals import deferred_signals
@@ -66,6 +66,7 @@ def check_inputs(runs: Sequence[PlannedRun]) -> None:
     for run in runs:
         with _naming(run.workdir.parent.name):
             config = _config(run.flags)
+            load_parts(run.flags.get("parts"), run.flags.get("part_settings", ""))
             reading = Reading(**{name: getattr(config, name) for name in Reading.declarations()})
             if (config.data, reading) not in corpora:
                 prepare(config.data, config).require_replies("train")
@@ -122,7 +123,8 @@ def _grid_points(variant: str, flags: Flags, grid: Grid) -> dict[str, Flags]:
 def _config(flags: Flags) -> Config:
     """Checks every flag."""
     settings = dict(flags)
-    Cluster(**{field.name: settings.pop(field.name) for field in dataclasses.fields(Cluster) if field.name in flags})
+    for kind in (Cluster, NewParts):
+        kind(**{name: settings.pop(name) for name in kind.declarations() if name in flags})
     return make_config(settings.pop("preset", "default"), **settings)
 
 

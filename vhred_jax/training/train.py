@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from vhred_jax.config import Config
+from vhred_jax.config import Config, ModelConfig
 from vhred_jax.corpus.overview import describe
 from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.sources import located
@@ -16,16 +16,21 @@ from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import TOKENIZERS
 from vhred_jax.devices import heap, hosts
 from vhred_jax.evaluation.sums import perplexity
-from vhred_jax.model.dialogue import model_for
+from vhred_jax.parts.files import blaming_parts
+from vhred_jax.parts.slots import Parts
+from vhred_jax.parts.stored import StoredParts
 from vhred_jax.runs.checkpoints import PARAMS
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.record import IN_MEMORY, EarlierLength, Request, RunRecord
 from vhred_jax.training.loop import Loop
 from vhred_jax.training.opening import Opening, speakers_of_turns
 from vhred_jax.training.overview import describe_speakers, describe_tokens
+from vhred_jax.training.part_checks import check_parts
 from vhred_jax.training.progress import Progress
 from vhred_jax.training.recorder import Recorder
 from vhred_jax.training.signals import deferred_signals
+from vhred_jax.training.state import require_room
+from vhred_jax.training.step import Learner
 from vhred_jax.training.stepper import Stepper
 from vhred_jax.training.validation import Validator
 
@@ -38,6 +43,7 @@ def train(
     workdir: str | Path,
     pause_at: int | None = None,
     *,
+    parts: Parts | None = None,
     request: Request | None = None,
     may_change_length: bool = False,
     earlier_lengths: tuple[EarlierLength, ...] = (),
@@ -48,12 +54,15 @@ def train(
     """
     if config.data != IN_MEMORY:
         config = dataclasses.replace(config, data=located(config.data))
-    folder = RunFolder(workdir)
+    folder, parts = RunFolder(workdir), parts or Parts()
     fingerprints = data.fingerprints(config.has_speakers)
-    _check_hosts_agree(config, fingerprints)
-    with contextlib.ExitStack() as held:
-        wanted = RunRecord(config, fingerprints, {}, "", {}, request or Request(), earlier_lengths)
-        opening = Opening(wanted, data, folder, may_change_length)
+    _check_hosts_agree(config, parts, fingerprints)
+    with blaming_parts(), contextlib.ExitStack() as held:
+        check_parts(parts, config.only(ModelConfig))
+        wanted = RunRecord(
+            config, fingerprints, {}, "", {}, request or Request(), earlier_lengths, StoredParts.of(parts)
+        )
+        opening = Opening(wanted, parts, data, folder, may_change_length)
         start = hosts.from_primary(lambda: opening.open(held))
         record, progress = RunRecord.from_json(start["record"], str(folder)), Progress.from_json(start["progress"])
         config = dataclasses.replace(config, steps=record.config.steps, epochs=record.config.epochs)
@@ -62,7 +71,9 @@ def train(
             return progress
 
         tokenizer = TOKENIZERS[config.tokenizer](start["tokenizer"])
-        model, corpora, seen = model_for(config, tokenizer.size), data.tokenized(tokenizer), start["seen"]
+        learner = Learner.of(config, tokenizer.size, parts, jax.device_count())
+        require_room(learner)
+        corpora, seen = data.tokenized(tokenizer), start["seen"]
         describe(data)
         describe_tokens(config, tokenizer, corpora, seen)
         if (cast := Cast(tuple(start["speakers"]))).names:
@@ -72,10 +83,9 @@ def train(
             describe_speakers(cast, corpora)
         began = time.perf_counter()  # first weights learn from the corpus, so their time counts as training
         arrays = start["arrays"] or hosts.from_primary(
-            lambda: opening.initial_arrays(tokenizer, cast, corpora["train"])
+            lambda: opening.initial_arrays(learner, tokenizer, cast, corpora["train"])
         )
-        stepper = Stepper(model, corpora.pop("train"), arrays, progress, record.earlier_lengths)
-        held.callback(stepper.release)
+        stepper = Stepper(config, learner, corpora.pop("train"), arrays, progress, record.earlier_lengths)
         step_bytes = stepper.compile(began)
         log.info(
             "Training %s (%s parameters) on %d x %s for about %s steps. A step needs %.2f GB.",
@@ -92,7 +102,7 @@ def train(
         received_signal = held.enter_context(deferred_signals())
         hosts.from_primary(lambda: opening.commit(tokenizer, cast, stepper, progress))
         recorder = held.enter_context(contextlib.closing(Recorder(folder, progress)))
-        validator = Validator(model, corpora["validation"], seen) if len(seen) else None
+        validator = Validator(config, learner.model, corpora["validation"], seen) if len(seen) else None
         held.enter_context(heap.settled_for_steps(step_bytes))
         Loop(config, progress, stepper, validator, recorder, received_signal).run(pause_at)
     if progress.stop_reason:
@@ -100,8 +110,9 @@ def train(
     return progress
 
 
-def _check_hosts_agree(config: Config, fingerprints: dict[str, str]) -> None:
+def _check_hosts_agree(config: Config, parts: Parts, fingerprints: dict[str, str]) -> None:
     own = {f"--{name}": value for name, value in vars(config).items() if name != "data"}
+    own["--parts"] = [str(StoredParts.of(parts)), sorted(parts.files.values())]
     first, *others = hosts.gather(own | {f"the {split} data": sha for split, sha in fingerprints.items()})
     for process, other in enumerate(others, 1):
         if differing := [name for name in first if first[name] != other[name]]:

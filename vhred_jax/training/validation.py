@@ -1,4 +1,4 @@
-"""Validation during training, and what its figures say about a run's health."""
+"""Validation during training, and what its metrics say about a run's health."""
 
 import contextlib
 import logging
@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from vhred_jax.arrays import Params
+from vhred_jax.config import Config
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.devices import hosts
-from vhred_jax.devices.parallel import replicated
+from vhred_jax.devices.parallel import tuning_for
+from vhred_jax.devices.runner import Runner
 from vhred_jax.evaluation.dialogues import score_corpus
 from vhred_jax.evaluation.likelihood import Scorer, TurnScores
 from vhred_jax.evaluation.sums import Sums, perplexity
-from vhred_jax.inference.network import Network
-from vhred_jax.model.dialogue import DialogueModel, Params
+from vhred_jax.model.base import BaseModel
 from vhred_jax.training.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -32,9 +34,9 @@ class SignalledError(Exception):
 class Validator:
     """The bound with beta = 1 and one posterior sample, under the same noise each time. Hosts share the work."""
 
-    def __init__(self, model: DialogueModel, corpus: TokenCorpus, seen: np.ndarray) -> None:
+    def __init__(self, config: Config, model: BaseModel, corpus: TokenCorpus, seen: np.ndarray) -> None:
         """Dialogues that are `seen` in training would reward memorising, so they count only if all are."""
-        self._config, self._network = model.config, Network(model)
+        self._config, self._model = config, model
         counted = seen if seen.all() else ~seen
         self._corpus = corpus.chosen(counted & (np.cumsum(counted) % jax.process_count() == jax.process_index()))
         self._probe = next(corpus.chosen(counted).blocks(_PROBED_TURNS))
@@ -47,7 +49,7 @@ class Validator:
 
         replies = Sums()
         with contextlib.suppress(SignalledError):
-            scorer = Scorer(self._network, replicated(params), seed=0, samples=1, on_tokens=check_signal)
+            scorer = Scorer(self._runner(params), seed=0, samples=1, on_tokens=check_signal)
             # Only a whole dialogue has a bound under VHCR.
             replies = Sums.of_replies(score_corpus(scorer, self._corpus), self._config.has_conversation_latent)
         shares: list[dict[str, Any]] = hosts.gather({"signal": received_signal(), "sums": vars(replies)})
@@ -56,15 +58,15 @@ class Validator:
         return sum((Sums(**share["sums"]) for share in shares), Sums())
 
     def report(self, sums: Sums, progress: Progress) -> dict[str, Any]:
-        """Tell the user, and return the figures for metrics.jsonl."""
+        """Tell the user, and return the metrics for metrics.jsonl."""
         cost, kl = sums.bound_nats_per_token, sums.kl / sums.turns
-        figures: dict[str, Any] = {
+        metrics: dict[str, Any] = {
             "validation_nats_per_token_bound": cost,
             "validation_perplexity_bound": perplexity(cost),
         }
         message = f"perplexity {perplexity(cost):.2f}"
         if self._config.has_latent:
-            figures |= {"validation_kl_nats_per_reply": kl, "validation_active_units": sums.active_units}
+            metrics |= {"validation_kl_nats_per_reply": kl, "validation_active_units": sums.active_units}
             message = (
                 f"perplexity bound {perplexity(cost):.2f}, KL {kl:.2f} nats per reply, {sums.active_units} active units"
             )
@@ -77,16 +79,21 @@ class Validator:
                 "Validation has parted from training: the model is overfitting. "
                 "Raise --dropout or --weight_decay, or train for fewer --epochs."
             )
-        return figures
+        return metrics
 
     def check_latent(self, params: Params, sums: Sums) -> None:
         """A KL that a floor holds up says nothing of whether the decoder reads z, so the gain is measured too."""
-        config, scorer = self._config, Scorer(self._network, replicated(params), seed=0, samples=1, gain_samples=1)
-        kl, gain = sums.kl / sums.turns, TurnScores.joined(score_corpus(scorer, self._probe)).latent_gain.mean()
-        if min(kl, gain) < _COLLAPSED_NATS:
+        config, scorer = self._config, Scorer(self._runner(params), seed=0, samples=1, gain_samples=1)
+        if sums.kl / sums.turns < _COLLAPSED_NATS or (
+            TurnScores.joined(score_corpus(scorer, self._probe)).latent_gain.mean() < _COLLAPSED_NATS
+        ):
             has_floor = config.kl_floor or config.free_bits
             remedy = "Train longer, lower --weight_decay" if has_floor else "Raise --kl_floor to 4 or so"
             self._warn_once(f"The latent has collapsed: replies do not depend on z. {remedy}, or add --bow_weight=1.")
+
+    def _runner(self, params: Params) -> Runner:
+        """With one draw at a time, so that the latent gain needs no program of its own."""
+        return Runner(self._model, params, tuning_for(self._config.tuned_for)._replace(samples_at_once=1))
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from vhred_jax.arrays import Params
 from vhred_jax.config import Config
-from vhred_jax.corpus.duplicates import Prints
+from vhred_jax.corpus.duplicates import DialogueHashes
 from vhred_jax.corpus.speakers import Cast
 from vhred_jax.errors import UserError
-from vhred_jax.model.dialogue import Params
+from vhred_jax.parts.slots import Parts
 from vhred_jax.runs.export import open_run
 from vhred_jax.runs.trained import TrainedModel, load_trained
 
@@ -25,16 +26,18 @@ class Donor(NamedTuple):
 
     config: Config
     trained: TrainedModel
-    seen_prints: Prints | None  # of all that its weights were trained on, if that is known
+    seen_hashes: DialogueHashes | None  # of all that its weights were trained on, if that is known
     file_mode: int
 
 
-def open_donor(config: Config) -> Donor:
+def open_donor(config: Config, parts: Parts) -> Donor:
     folder = open_run(config.init_from)
     record = folder.read_record()
     if (theirs := record.config.tokenizer) != config.tokenizer:
         raise UserError(f"--init_from={config.init_from} brings a {theirs} tokeniser: give --tokenizer={theirs}.")
-    return Donor(record.config, load_trained(config.init_from), folder.read_seen_prints(record), folder.file_mode)
+    return Donor(
+        record.config, load_trained(config.init_from, parts=parts), folder.read_seen_hashes(record), folder.file_mode
+    )
 
 
 def warm_start(fresh: Params, config: Config, cast: Cast, donor: Donor) -> Params:

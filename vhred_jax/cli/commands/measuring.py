@@ -85,7 +85,7 @@ class ScoreOptions(Settings):
 def evaluate(given: Given) -> int:
     """Score held-out dialogues: perplexity, what the latent does, and the quality of generated replies."""
     chosen, scoring, decoding = given.make(EvaluateOptions), given.make(Scoring), given.make(Decoding)
-    metrics, run = _metrics(given), vhred_jax.load(chosen.workdir, chosen.checkpoint)
+    metrics, run = _metrics(given), chosen.open()
     evaluation = run.evaluate(run.select(chosen.data, chosen.split, given.make(Reading)), scoring, decoding)
     printing.print_evaluation(evaluation, metrics, given.make(PrintOptions).json)
     return 0
@@ -130,7 +130,12 @@ def _metrics(given: Given) -> list[str]:
 
 
 def _runs_and_selections(chosen: CompareOptions, reading: Reading) -> tuple[list[vhred_jax.Run], list["Selection"]]:
-    runs = open_runs([path for listed in chosen.workdir for path in _paths_in(listed)], chosen.checkpoint)
+    runs = open_runs(
+        [path for listed in chosen.workdir for path in _paths_in(listed)],
+        chosen.checkpoint,
+        chosen.parts,
+        chosen.tuned_for,
+    )
     return runs, [run.select(chosen.data, chosen.split, reading) for run in runs]
 
 

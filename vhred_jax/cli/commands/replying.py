@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 
-import vhred_jax
 from vhred_jax.cli.flags import Given
 from vhred_jax.cli.options import (
     SPLIT_CHOICES,
@@ -38,7 +37,7 @@ def generate(given: Given) -> int:
     from vhred_jax.runs.selection import contexts_of, records_to_answer
 
     chosen, decoding = given.make(GenerateOptions), given.make(Decoding)
-    run = vhred_jax.load(chosen.workdir, chosen.checkpoint)
+    run = chosen.open()
     contexts = contexts_of(records_to_answer(chosen.input, chosen.split, given.make(Reading)), chosen.contexts)
     sys.stdout.writelines(generated.to_line() for generated in run.generate(contexts, decoding))
     return 0
@@ -49,7 +48,7 @@ def chat(given: Given) -> int:
     from vhred_jax.cli.chat import chat
 
     chosen, decoding = given.make(TrainedOptions), given.make(Decoding)
-    return chat(vhred_jax.load(chosen.workdir, chosen.checkpoint).chat(decoding))
+    return chat(chosen.open().chat(decoding))
 
 
 COMMANDS = {

@@ -12,8 +12,8 @@ import vhred_jax
 from vhred_jax.cli.commands import measuring, training
 from vhred_jax.cli.flags import Given, parse
 from vhred_jax.cli.options import Command, data_setting, output_setting, run_setting
-from vhred_jax.cli.printing import _print_columns
-from vhred_jax.config import Config, Decoding, Scoring
+from vhred_jax.cli.printing import print_columns
+from vhred_jax.config import Config, Decoding, NewParts, Scoring
 from vhred_jax.errors import UserError
 from vhred_jax.evaluation.catalog import checked_names
 from vhred_jax.settings import Settings
@@ -124,7 +124,7 @@ def _grid(text: str) -> dict[str, list[Any]]:
     grid = {}
     for axis in _words("grid", text):
         name, _, values = axis.removeprefix("--").partition("=")
-        if not values or name not in (*Config.declarations(), "preset"):
+        if not values or name not in (*Config.declarations(), *NewParts.declarations(), "preset"):
             raise UserError(f"--grid needs settings of `vhred train` with values, like dropout=0,0.1, not {axis!r}.")
         if name in grid:
             raise UserError(f"--grid names {name} twice.")
@@ -157,7 +157,7 @@ def _words(flag: str, text: str) -> list[str]:
 
 def _print_runs(runs: Sequence[RunSummary]) -> None:
     header = ["run", "state", "step", "done", "best perplexity bound", "at step", "settings that differ"]
-    _print_columns([header, *map(_row, runs)])
+    print_columns([header, *map(_row, runs)])
 
 
 def _row(run: RunSummary) -> list[str]:

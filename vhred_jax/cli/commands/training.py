@@ -13,14 +13,14 @@ from vhred_jax.cli.options import (
     output_setting,
     run_setting,
 )
-from vhred_jax.config import Cluster, Config
+from vhred_jax.config import Cluster, Config, NewParts
 from vhred_jax.errors import UserError
+from vhred_jax.parts.files import load_parts
 from vhred_jax.presets import PRESETS
-from vhred_jax.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainOptions(Settings):
+class TrainOptions(NewParts):
     workdir: str = run_setting("runs/vhred", "The run folder. The same command on the same folder resumes.")
     preset: str = run_setting(
         "default",
@@ -65,22 +65,29 @@ class ReproduceOptions(MovedDataOptions):
 def train(given: Given) -> int:
     """Train a model, or resume the same run."""
     chosen = given.make(TrainOptions)
+    parts = load_parts(chosen.parts, chosen.part_settings)
     # Only typed flags must apply: one flagfile may serve several models.
-    training.train_with_settings(chosen.workdir, chosen.preset, given.make(Cluster), given.of(Config), given.typed)
+    training.train_with_settings(
+        chosen.workdir, chosen.preset, given.make(Cluster), given.of(Config), parts, given.typed
+    )
     return 0
 
 
 def resume(given: Given) -> int:
     """Resume a run with its stored settings, or train it for longer."""
     chosen = given.make(ResumeOptions)
-    vhred_jax.resume(chosen.workdir, chosen.data, given.make(Cluster), steps=chosen.steps, epochs=chosen.epochs)
+    vhred_jax.resume(
+        chosen.workdir, chosen.data, given.make(Cluster), steps=chosen.steps, epochs=chosen.epochs, parts=chosen.parts
+    )
     return 0
 
 
 def reproduce(given: Given) -> int:
     """Rerun a stored run, and report a match or the first step that differs."""
     chosen = given.make(ReproduceOptions)
-    steps, difference, changes = training.reproduce(chosen.workdir, chosen.steps, chosen.data, chosen.tolerance)
+    steps, difference, changes = training.reproduce(
+        chosen.workdir, chosen.steps, chosen.data, chosen.tolerance, chosen.parts
+    )
     if difference:
         print("Step {} is the first that differs: {} was {} and is now {}.".format(*difference))
     else:
@@ -94,7 +101,7 @@ def export(given: Given) -> int:
     from vhred_jax.runs.export import Export, describe_export
 
     chosen = given.make(ExportOptions)
-    vhred_jax.load(chosen.workdir, chosen.checkpoint).export(chosen.out)
+    chosen.open().export(chosen.out)
     print(describe_export(Export(chosen.out)))
     return 0
 

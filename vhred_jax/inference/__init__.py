@@ -1,1 +1,0 @@
-"""Running trained weights over whole dialogues, for scoring and for decoding."""

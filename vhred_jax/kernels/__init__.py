@@ -1,0 +1,1 @@
+"""Layouts of sequences, and the tuned recurrence and softmax. Nothing here knows of dialogues."""

@@ -1,0 +1,3 @@
+"""The release, where any module can read it without importing the API."""
+
+__version__ = "0.3.0"
