@@ -3,6 +3,7 @@
 Importing the package does not import JAX: that happens when a model is first needed.
 """
 
+from vhred_jax.api.latents import write_latents
 from vhred_jax.api.measuring import compare, report, score_files, score_replies
 from vhred_jax.api.run import Run, load
 from vhred_jax.api.sweeping import list_runs, sweep
@@ -34,4 +35,5 @@ __all__ = [
     "show_messages",
     "sweep",
     "train",
+    "write_latents",
 ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from vhred_jax.evaluation.catalog import ALL, PAPER_METRICS
 from vhred_jax.reporting.checksum import MARK
+from vhred_jax.reporting.spreadsheets import as_text_cell
 from vhred_jax.reporting.table import Cell, Column, Table
 
 _CSV_HEADER = (
@@ -137,5 +138,4 @@ def _latex_value(cell: Cell | None) -> str:
 
 
 def _spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula, also after what it takes for a separator."""
-    return re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", one_line(text))
+    return as_text_cell(one_line(text))
