@@ -250,7 +250,7 @@ def test_meaning_is_kept(tmp_path, name):
         (lines({"turns": [{"speaker": "A", "said": Q}]}), ["--text_column=turns.said"]),
         ("name: bot\nintents:\n  - greet\n\nreplies:\n  - hello", ["YAML"]),
         ("1\n00:00:01,000 --> 00:00:02,000\nHi\n\n2\n00:00:03,000 --> 00:00:04,000\nYo", ["subtitles"]),
-        ("Ann, [01.02.2024 10:00]\nHi\n\nBo, [01.02.2024 10:01]\nYo", ["a log in an unknown layout"]),
+        ("Ann [at 10:00] Hi\n\nBo [at 10:01] Yo", ["a log in an unknown layout"]),
         ("Customer message\tAgent reply\nAny tea?\tYes.", ["Customer message, Agent reply"]),
         ("<talk>\n<s>Hi</s2>\n\n<s>Yo</s2>\n</talk>", ["XML"]),
         ("text:hi\tlabels:yo\n\ntxt:hey\tlabels:ho\ntext:a\tlabels:b", [":3", "ParlAI"]),

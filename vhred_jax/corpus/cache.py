@@ -14,7 +14,7 @@ from pathlib import Path
 
 from vhred_jax.errors import UserError
 
-FORMAT_VERSION = 2  # raise it when readers, splitting, tokenisers or the stored arrays change
+FORMAT_VERSION = 3  # raise it when readers, splitting, tokenisers or the stored arrays change
 _MANIFEST = "manifest.json"
 _SCRATCH_MARK = "made-by-vhred-jax"  # the cache may share a folder with the user's own things
 _ABANDONED_SECONDS = 24 * 3600

@@ -18,6 +18,8 @@ from vhred_jax.corpus.duplicates import DialogueHashes, seen_in
 from vhred_jax.corpus.records import Record, Skipped, as_bytes
 from vhred_jax.corpus.sources import UNSPLIT, Source
 from vhred_jax.corpus.splits import hold_out, splits_to_make
+from vhred_jax.corpus.tokens import bounds_of
+from vhred_jax.corpus.words import count_words, has_unspaced_script, spaced_words
 
 SUMMARY, ASSIGNMENT, WORD_COUNTS, TRAINING_HASHES = (
     "summary.json",
@@ -124,6 +126,10 @@ def _split_statistics(folder: Path, members: dict[str, np.ndarray]) -> dict[str,
         split: dict.fromkeys(("dialogues", "turns", "words", "longest_dialogue", "longest_turn"), 0) for split in SPLITS
     }
     for chunk, places in chunks_in(folder):
+        # What stands between spaces is several words in Chinese and Japanese.
+        word_sizes = (
+            np.array(list(map(count_words, chunk.words))) if has_unspaced_script("".join(chunk.words)) else None
+        )
         for split, mask in members.items():
             part, known, sizes = chunk.chosen(mask[places]), counts[split], statistics[split]
             has_room = len(known) < _MOST_WORD_TYPES
@@ -132,12 +138,17 @@ def _split_statistics(folder: Path, members: dict[str, np.ndarray]) -> dict[str,
                     known[word] = known.get(word, 0) + count
             sizes["dialogues"] += len(part.dialogue_lengths)
             sizes["turns"] += len(part.turn_lengths)
-            sizes["words"] += len(part.numbers)
+            turn_lengths = part.turn_lengths
+            if word_sizes is not None:
+                turn_lengths = np.diff(bounds_of(word_sizes[part.numbers])[bounds_of(turn_lengths)])
+            sizes["words"] += int(turn_lengths.sum())
             sizes["longest_dialogue"] = int(part.dialogue_lengths.max(initial=sizes["longest_dialogue"]))
-            sizes["longest_turn"] = int(part.turn_lengths.max(initial=sizes["longest_turn"]))
+            sizes["longest_turn"] = int(turn_lengths.max(initial=sizes["longest_turn"]))
+    trained = {word for text in counts["train"] for word in spaced_words(text)}
     for split in SPLITS:
+        new = ((text, count) for text, count in counts[split].items() if text not in counts["train"])
         statistics[split]["unknown_words"] = sum(
-            count for word, count in counts[split].items() if word not in counts["train"]
+            count for text, count in new for word in spaced_words(text) if word not in trained
         )
     (folder / WORD_COUNTS).write_text(json.dumps(counts["train"]))
     return statistics

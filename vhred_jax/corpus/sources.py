@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from vhred_jax.corpus.formats.base import Decisions, Input, filled
 from vhred_jax.corpus.formats.names import listed
 from vhred_jax.corpus.formats.registry import format_of, unclear_format
 from vhred_jax.corpus.formats.rows import is_parquet
+from vhred_jax.corpus.formats.split_column import split_column_of
 from vhred_jax.corpus.formats.tabs import PARALLEL
 from vhred_jax.corpus.permissions import PRIVATE, PUBLIC, mode_allowed_by
 from vhred_jax.corpus.records import Record, Skipped
@@ -22,6 +24,7 @@ from vhred_jax.corpus.split_names import UNSPLIT, split_named_by
 from vhred_jax.errors import UserError
 
 TFDS_PREFIX = "tfds:"
+_SPLIT_WORD = re.compile("train|val|dev|test", re.IGNORECASE)
 
 
 class Part(NamedTuple):
@@ -110,7 +113,7 @@ def _single_file(path: Path, document: Document, reading: Reading) -> list[File]
 
 
 def _source(name: str, files: list[File], reading: Reading, ignored: list[str]) -> Source:
-    parts = [part for file in files for part in _parts(file)]
+    parts = [part for file in files for part in _parts(file, reading)]
     if UNSPLIT in (splits := {part.split for part in parts}) and len(splits) > 1:  # beside a file keyed by split
         parts = [part._replace(split="train") if part.split == UNSPLIT else part for part in parts]
     on_disk = {each.file for file in files for each in (file.document, *file.companions.values())}
@@ -118,7 +121,7 @@ def _source(name: str, files: list[File], reading: Reading, ignored: list[str]) 
     return Source(name, reading, _in_split_order(parts), ignored, mode)
 
 
-def _parts(file: File) -> list[Part]:
+def _parts(file: File, reading: Reading) -> list[Part]:
     document, found = file.document, file.format
     if not is_parquet(document) and not filled(document.head) and not any(map(str.strip, document.lines())):
         raise UserError(f"{document.name} is empty: it holds no dialogues.")
@@ -128,21 +131,28 @@ def _parts(file: File) -> list[Part]:
         raise UserError(f"{document.name} has no file of replies beside it, as train.src has train.tgt.")
     documents = [document, *file.companions.values()]
 
-    def read(key: str, given: Input) -> Iterator[Record]:
+    def read(key: str, split_column: tuple[str, str], given: Input) -> Iterator[Record]:
         given.decided.flags["format"] = found.name
         if not is_parquet(document):
             given.decided.flags["encoding"] = document.encoding
-        yield from found.read(
-            document, given._replace(thread=str(document.path), split=key, companions=file.companions)
-        )
+        given = given._replace(thread=str(document.path), companions=file.companions)
+        yield from found.read(document, given._replace(split=key, split_column=split_column))
         for each in documents:
             each.require_unchanged()
 
     sha256 = "".join(each.sha256 for each in documents)
     keys = chat.split_keys(document) if found is chat.JSON else []
+    may_name_splits = not keys and (is_parquet(document) or _SPLIT_WORD.search("\n".join(document.head)))
+    if found.rows and may_name_splits:
+        field, named = split_column_of(found.rows(document, reading), document.name)
+        if named:
+            return [
+                Part(document.name, found.name, split, sha256 + split, functools.partial(read, "", (field, split)))
+                for split in named
+            ]
     splits = {key: split_named_by(PurePosixPath(key)) for key in keys} or {"": file.split}
     return [
-        Part(document.name, found.name, split, sha256 + key, functools.partial(read, key))
+        Part(document.name, found.name, split, sha256 + key, functools.partial(read, key, ("", "")))
         for key, split in splits.items()
     ]
 

@@ -72,6 +72,7 @@ def write_dataset(
         raise UserError(f"{root / name} already exists. Choose another name, or delete it.")
     texts = tfds.features.Sequence(tfds.features.Text())
     features: dict[str, Any] = dict.fromkeys(("turns", "distractors", "references"), texts)
+    features["thread"] = tfds.features.Text()
     if with_speakers:
         features["speakers"] = texts
     if label_names:
@@ -107,6 +108,7 @@ def _example(record: Record, label_names: Sequence[str]) -> dict[str, Any]:
         "turns": record.turns,
         "distractors": list(record.distractors),
         "references": ["\n".join(" ".join(text.split()) for text in each) for each in record.references],
+        "thread": record.thread,
         "speakers": record.speaker_names,
         "labels": {name: list(record.labels.get(name, [""] * len(record.turns))) for name in label_names},
         "background": list(record.background),

@@ -8,6 +8,7 @@ from vhred_jax.corpus.tokenizers import MARKS
 # Kana and Han characters, with their half-width and compatibility forms.
 _UNSPACED = r"\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af"
 _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_SPACED_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _WORD = re.compile(
     rf"<unk>|[^\s{MARKS}{_UNSPACED}]+(?:[!-~\u2019](?<=[{MARKS}])[^\s{MARKS}{_UNSPACED}]+)*|([{MARKS}])\1*|\S"
 )
@@ -27,9 +28,13 @@ def with_spaces(text: str) -> str:
     return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \g<0> ", composed(text))
 
 
-def count_words(text: str) -> int:
+def spaced_words(text: str) -> list[str]:
     """Punctuation stays with the word that it touches: `Hi, you!` has two words, and so has `你好`."""
-    return len(with_spaces(text).split())
+    return text.split() if text.isascii() else _SPACED_WORD.findall(composed(text))
+
+
+def count_words(text: str) -> int:
+    return len(spaced_words(text))
 
 
 def words_of(text: str) -> list[str]:

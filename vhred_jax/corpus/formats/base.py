@@ -39,6 +39,7 @@ class Input(NamedTuple):
     decided: Decisions
     thread: str = ""  # tells this file's reply trees from other files'
     split: str = ""  # the key to read, in a JSON object that is keyed by split
+    split_column: tuple[str, str] = ("", "")  # the field that names each record's split, and the split to read
     is_one_list: bool = False  # the records are one JSON array, which may be a conversation though nobody is named
     companions: Mapping[str, Document] = {}  # other files that belong to this one, by what they hold
 
@@ -47,6 +48,7 @@ class Format(NamedTuple):
     name: str  # one of FORMAT_NAMES
     recognises: Callable[[Document, Reading], bool]
     read: Callable[[Document, Input], Iterator[Record]]
+    rows: Callable[[Document, Reading], NumberedRows] | None = None  # if it holds records with named fields
 
 
 def plain_name(name: object) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from vhred_jax.corpus.formats import markers, transcripts
 from vhred_jax.corpus.formats.base import Row, mostly, plain_name
 from vhred_jax.corpus.formats.messages import require_unicode, speech
-from vhred_jax.corpus.formats.names import all_named, first_named, tiers_named
+from vhred_jax.corpus.formats.names import COQA_TEXT, all_named, first_named, tiers_named
 from vhred_jax.errors import UserError
 
 Item = str | Row  # a turn's text, or a message with its fields
@@ -36,7 +36,9 @@ class Cell:
             self._is_transcript = not self._is_printed and mostly(map(transcripts.has_roles, texts))
         values = [printed(text) for text in texts if _is_printed(text)] if self._is_printed else values
         lists = [value for value in values if isinstance(value, list)]
-        self.is_list = bool(lists) or any(isinstance(value, dict) and _unfolded(value) for value in values)
+        self.is_list = bool(lists) or any(
+            isinstance(value, dict) and (_unfolded(value) or isinstance(value.get(COQA_TEXT), list)) for value in values
+        )
         self.holds_turns = self.is_list or self.is_marked or self._is_transcript
         self.is_text = bool(texts) and not self.holds_turns
         self._values, items = values, [item for each in lists for item in each]
@@ -72,6 +74,8 @@ class Cell:
             if not self._is_printed:
                 return self._in_text(value)
             value = printed(value)
+        if isinstance(value, dict) and isinstance(value.get(COQA_TEXT), list):
+            value = value[COQA_TEXT]
         if isinstance(value, dict):
             return _unfolded(value) or [value]
         if value is None:
@@ -100,6 +104,8 @@ class Cell:
         if isinstance(element, str):
             return [element]
         if isinstance(element, dict):
+            if "turn_id" in element and isinstance(element.get(COQA_TEXT), str):
+                return [element[COQA_TEXT]]
             pair = _exchange(tuple(element))
             return [text for name in pair if isinstance(text := element[name], str) and text] if pair else [element]
         if isinstance(element, list | tuple):

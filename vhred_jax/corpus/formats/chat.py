@@ -128,5 +128,10 @@ def _is_convokit(document: Document, reading: Reading) -> bool:
     return False
 
 
-JSON = Format("json", lambda document, reading: json_values.looks_like_json(document), _read)
+JSON = Format(
+    "json",
+    lambda document, reading: json_values.looks_like_json(document),
+    _read,
+    lambda document, reading: _rows(document, reading)[0],
+)
 CONVOKIT = Format("convokit", _is_convokit, _read)

@@ -1,6 +1,7 @@
 """From the messages of one conversation to dialogues: along reply links, or in order and cut at long pauses."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 
 from vhred_jax.corpus.formats.base import Input
@@ -27,6 +28,8 @@ def in_sequence(messages: list[Message], given: Input, longest: int | None = Non
 
 
 def spoken(messages: list[Message], given: Input) -> list[Message]:
+    if all(message.kind == SPEECH and message.text.strip() for message in messages):
+        return messages
     return list(itertools.compress(messages, _are_spoken(messages, given)))
 
 
@@ -104,6 +107,9 @@ def _merged(messages: list[Message], given: Input) -> Record:
     texts: list[list[str]] = []
     speakers: list[str] = []
     labels: dict[str, list[str]] = {name: [] for name in given.reading.label_names}
+    names = [message.speaker for message in messages]
+    if not labels and not any(map(operator.eq, names, names[1:])):
+        return Record([message.text for message in messages], speakers=names)
     for message in messages:
         if not (message.speaker and speakers and message.speaker == speakers[-1]):
             texts.append([])

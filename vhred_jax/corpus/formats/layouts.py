@@ -54,6 +54,11 @@ def layout_of(sample: list[Row], chosen: str) -> Layout | None:
     guess = _Guess(sample)
     if chosen:
         return guess.chosen(chosen)
+    if {"patterns", "responses"} <= {name for row in sample[:1] for name in row}:
+        raise UserError(
+            "this is an intent, whose patterns and responses are alternatives and not a dialogue. "
+            'Write each pair that is to be learned as {"turns": [PATTERN, RESPONSE]}'
+        )
     if layout := guess.turn_list():
         return layout
     if guess.are_messages():

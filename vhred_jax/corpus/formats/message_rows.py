@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from vhred_jax.corpus.formats.messages import Message, MessageFields, id_of, nam
 from vhred_jax.corpus.formats.names import (
     FILE,
     NONE,
+    NOT_SPEAKERS,
     UBUNTU_KEY,
     all_named,
     chosen_fields,
@@ -23,12 +25,12 @@ from vhred_jax.corpus.formats.names import (
 )
 from vhred_jax.corpus.formats.ordering import order_of
 from vhred_jax.corpus.records import Record
-from vhred_jax.corpus.split_names import is_split_name
 from vhred_jax.errors import UserError
 
 _LINKED_SHARE = 0.3  # of messages that name a parent, for the links alone to give the conversations
 _SURE_SPEAKERS = ("speaker", "role", "from", "sender", "author")
 _AN_ID = re.compile(r"(id|no|num|number|key|ticket|case|call|group)$")
+_OTHER_FIELDS = Message("")[2:]
 
 
 class MessageRows:
@@ -105,7 +107,14 @@ class MessageRows:
     def _messages(self) -> Iterator[tuple[object, tuple[Any, ...]]]:
         """Each after its conversation."""
         order, last_keys = self._order, dict[object, float]()
+        is_plain = self._fields.has_only_text_and_speaker and not (order or self._background or self._texts[1:])
+        text_field, speaker_field = self._texts[0], self._speaker or ""
         for line, row, conversation in self._with_conversations():
+            if is_plain and conversation is not None:  # the commonest table, whose plain rows need none of the below
+                text, speaker = row.get(text_field), row.get(speaker_field, "")
+                if _is_plain_text(text) and type(speaker) is str and speaker.isascii() and speaker not in NOT_SPEAKERS:
+                    yield conversation, (text, speaker.strip(), *_OTHER_FIELDS)
+                    continue
             try:
                 previous = last_keys.get(conversation)
                 key = order.key(row, previous) if order else None
@@ -225,7 +234,8 @@ class MessageRows:
             )
         for name in self._names:
             if name not in (self._speaker, self._side_thread) and self._could_part_dialogues(name):
-                raise UserError(f"no dialogue column among {fields}. If {name!r} is one, give --dialogue_column={name}")
+                flag = f"--dialogue_column={shlex.quote(name)}"
+                raise UserError(f"no dialogue column among {fields}. If {name!r} is one, give {flag}")
 
     def _has_empty_rows(self) -> bool:
         steps = itertools.pairwise(
@@ -249,6 +259,10 @@ class MessageRows:
         return [name_of(row.get(name)) for row in self._sample]
 
 
+def _is_plain_text(text: object) -> bool:
+    return type(text) is str and text.isascii() and "_comma_" not in text and bool(text.strip())
+
+
 def dialogue_fields(names: list[str], sample: list[Row]) -> list[str]:
     """The fields that together say which dialogue a message belongs to."""
 
@@ -256,8 +270,7 @@ def dialogue_fields(names: list[str], sample: list[Row]) -> list[str]:
         return sum(before.get(name) != after.get(name) for before, after in itertools.pairwise(sample))
 
     if name := only_named(names, "dialogue", "dialogue_column"):
-        split = field_called(names, "split")  # ids may start again in each
-        return [split, name] if split and all(is_split_name(str(row.get(split))) for row in sample) else [name]
+        return [name]
     scenes = all_named(names, "scene")
     if any(plain_name(name).startswith(("scene", "episode")) for name in scenes):
         act = field_called(names, "act")  # of a play, unless it changes as often as a dialogue act does

@@ -48,6 +48,9 @@ class MessageFields:
         self._labels = [field_called(names, name) or name for name in given.reading.label_names]
         self._label_values = [label_values(names, name) for name in self._labels]
         self._repair, self._skipped = repair_for(names), given.skipped
+        self.has_only_text_and_speaker = not (
+            role or parent or self._weight or self._kinds or self._labels or self._repair
+        )
         given.decided.fields.update(dict.fromkeys(names))
         given.decided.used.update([speaker, role, parent, self.id, self._weight, *self._labels])
 
@@ -92,7 +95,7 @@ def require_unicode(text: str) -> None:
 def text_of(content: object, skipped: Skipped) -> str:
     """Chat APIs give a message as a list of parts, and Telegram as a list of styled stretches."""
     if isinstance(content, dict):
-        content = content.get("parts", [content])
+        content = content.get("parts") or content.get(first_named(content, "text") or "", [content])
     if isinstance(content, bytes):
         return content.decode(errors="replace")
     if not isinstance(content, list):

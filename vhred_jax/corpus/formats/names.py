@@ -49,22 +49,27 @@ _TIERS = {
     ],
     # A message a record
     "text": [
-        "content text utterance message body messagetext",
+        "content text utterance message body messagetext utterancetext",
         "value parts line msg sentence transcript dialogue dialog comment tweet fulltext spokenwords",
     ],
     "speaker": [
         "speaker from sender author sendername authorname speakername role",
         "speakerid speakeridx senderid authorid fromid",
-        "user username userid character charactername rawcharactertext agent actor person participant interlocutor",
+        "user username userid character charactername rawcharactertext agent actor person participant "
+        "interlocutor caller",
         "name nick who sendertype authortype direction inbound isbot isfromme",
     ],
     "role": ["role authortype sendertype"],
-    "dialogue": [f"{_numbered(_DIALOGUES)} messagetreeid root", _DIALOGUES, _numbered("ticket case call interview")],
+    "dialogue": [
+        f"{_numbered(_DIALOGUES)} messagetreeid root",
+        _DIALOGUES,
+        _numbered("ticket case call interview") + " transcriptid",
+    ],
     "scene": [  # all of them together name a dialogue
         f"show movie film play {_numbered('movie')} season {_numbered('season')} episode {_numbered('episode')} "
         f"episodetitle chapter scene {_numbered('scene')}"
     ],
-    "channel": [f"channel channelname room chatname contact {_numbered('channel room')}"],
+    "channel": [f"channel channelname room chatname chatsession contact {_numbered('channel room')}"],
     "side thread": ["threadts"],
     "id": ["messageid tweetid commentid utteranceid msgid postid", "id uuid"],
     "parent": ["parentid parent replyto replytoid inreplyto inreplytoid inresponsetotweetid parentmessageid"],
@@ -76,7 +81,8 @@ _TIERS = {
     "date": ["date day"],
     "clock": ["time"],
     "weight": ["weight"],
-    "kind": ["subtype", "type"],
+    "kind": ["subtype", "type messagetype"],
+    "split": ["split datasplit datasetsplit", "partition subset set"],
 }
 _NAMES = {role: [tier.split() for tier in tiers] for role, tiers in _TIERS.items()}
 
@@ -86,11 +92,13 @@ NOT_SPEAKERS = frozenset({"Scene Directions", "TRANSCRIPT_NOTE"})  # in the scri
 NOTICES = re.compile(
     r"service|(channel|group)_\w+|pinned_item|bot_(add|remove)|tombstone"  # Telegram, Slack
     r"|Recipient\w+|Channel\w+|GuildMemberJoin|ThreadCreated|Call|Subscribe|Unsubscribe"  # Discord, Messenger
+    r"|(Event|ThreadActivity|RichText)/\w+"  # Skype
 )
 PLACEHOLDERS = re.compile(  # WhatsApp's, for what is not text. On an iPhone they begin with a direction mark
     r"\u200e.*|<(Media omitted|Medien ausgeschlossen|Multimedia omitido|Médias omis|attached: .*)>|null"
     r"|(image|video|audio|sticker|GIF) omitted|\S+\.\w+ \(file attached\)"
     r"|(This message was deleted|You deleted this message|Missed (voice|video) call)\.?"
+    r"|\[(Sticker|Photo|Video|File|Voice message|スタンプ|写真|動画|图片|表情)\]"  # LINE's and QQ's
 )
 
 # Endings of the names of parallel files: prompts, and their replies.
@@ -133,6 +141,7 @@ _REPAIRS: list[tuple[set[str], Callable[[str], str]]] = [
     ({"createdutc"}, lambda text: "" if text in ("[deleted]", "[removed]") else html.unescape(text)),  # Reddit
 ]
 UBUNTU_KEY = ("folder", "dialogueid")  # its dialogues' names repeat in each folder
+COQA_TEXT = "input_text"  # of each of its questions and answers
 DAILYDIALOG_FIELDS = {"act", "emotion"}
 EMPATHETIC_FIELDS = {"convid", "utteranceidx", "selfeval"}  # its rows may have more cells than its header
 

@@ -17,6 +17,8 @@ _DAY = 24 * 3600
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}")
 _CLOCK = re.compile(r"\s*\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]\.?m\.?)?\s*", re.IGNORECASE)
 _EPOCH_UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))  # above each size, a number counts ns, µs or ms since 1970
+_ENDS_LIKE_A_TIME = re.compile(r"(?!.*(edit|update|modif|delet|read|end|expir|join)).*(time|timestamp|date|at|ts)")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*|1\d{9}(\d{3})?(\.\d+)?")  # in ISO 8601, or since 1970
 _CJK_DATE = str.maketrans("年月日", "-- ")
 
 
@@ -126,7 +128,11 @@ def _time_fields(names: Sequence[str], sample: list[Row]) -> list[str]:
     for name in (stamp, clock):
         if date and name and mostly(_CLOCK.fullmatch(str(row[name])) for row in sample if row.get(name)):
             return [date, name]
-    return [name for name in (stamp, clock, date) if name][:1]
+    if known := stamp or clock or date:
+        return [known]
+    others = [name for name in names if _ENDS_LIKE_A_TIME.fullmatch(plain_name(name))]
+    others = [name for name in others if mostly(_INSTANT.fullmatch(str(row.get(name))) for row in sample)]
+    return others if len(others) == 1 else []
 
 
 def _is_number(sample: list[Row], name: str) -> Iterator[bool]:

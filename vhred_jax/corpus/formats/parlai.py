@@ -12,7 +12,8 @@ _NUMBERED = re.compile(r"(\d{1,9}) (.*)")
 _FIELDED = re.compile(r"(?:^|\t)text:")
 _PERSONA = re.compile(r"your persona:|(?=partner's persona:)", re.IGNORECASE)  # the partner's lines stay marked
 _REPLY_FIELDS = ("labels", "eval_labels", "label")
-_NO_MESSAGE = ("", "__SILENCE__")
+_NO_MESSAGE = ("", "__SILENCE__", "<SILENCE>")
+_FACT = re.compile(r"\S+ R_\w+ \S+")  # what a database answers in bAbI's dialogues
 
 
 def _read(document: Document, given: Input) -> Iterator[Record]:
@@ -37,6 +38,8 @@ def _read(document: Document, given: Input) -> Iterator[Record]:
             for each in text.replace("__PIPE__", "|").replace("\\t", "\t").split("\\n"):
                 if persona := _PERSONA.match(each.strip()):
                     background.append(each.strip()[persona.end() :].strip())
+                elif " R_" in each and _FACT.fullmatch(each.strip()):
+                    background.append(each.strip())
                 else:
                     spoken.append(each)
             if (turn := "\n".join(spoken).strip()) not in _NO_MESSAGE:

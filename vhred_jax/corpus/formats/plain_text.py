@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from vhred_jax.config import Reading
 from vhred_jax.corpus.documents import Document
 from vhred_jax.corpus.formats.base import Format, Input, filled, mostly
-from vhred_jax.corpus.formats.scripts import TIMED
+from vhred_jax.corpus.formats.logs import TIMED
 from vhred_jax.corpus.records import Record
 
 _RULE = re.compile(r"-{3,}|={3,}|<\|endoftext\|>")
+_SPEAKER_MARK = re.compile(r"(?:[-–—]|\[\w+\]) +")  # a dialogue dash, or a name such as [me]
 # What a file is instead of plain speech, if at least this share of its lines match.
 _OTHER_KINDS = [
     ("subtitles, which do not say where turns and dialogues end", re.compile(r".*\d --> \d"), 0.15),
@@ -60,6 +61,8 @@ def _read(document: Document, given: Input) -> Iterator[Record]:
     lines = _lines(document.lines())
     if _has_line_marks(document):
         lines = (line[2:] for line in lines if line not in ("", "M"))
+    elif all(map(_SPEAKER_MARK.match, filter(None, _lines(document.head)))):
+        lines = (line[mark.end() :] if (mark := _SPEAKER_MARK.match(line)) else line for line in lines)
     for has_text, turns in itertools.groupby(lines, bool):
         if has_text:
             yield Record(list(turns))

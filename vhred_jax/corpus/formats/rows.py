@@ -22,13 +22,18 @@ csv.field_size_limit(LONGEST_LINE)
 class Table:
     """Delimited text. `first_line` counts the lines before the first row, and is 0 if there is no header."""
 
-    def __init__(self, document: Document, header: list[str], separator: str, first_line: int) -> None:
+    def __init__(
+        self, document: Document, header: list[str], separator: str, first_line: int, header_lines: int = 1
+    ) -> None:
         self.document, self.header, self.separator, self.first_line = document, header, separator, first_line
+        self.lines_above = document.head[: max(0, first_line - header_lines)]
+        # A header typed as `a, b, c` means that the rows have a space after each separator too.
+        self.is_padded = f"{separator} " in "".join(document.head[len(self.lines_above) : first_line])
         self._allows_more_cells = set(map(plain_name, header)) >= EMPATHETIC_FIELDS
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Each row that is not empty, with the line at which it starts. Cells stay text."""
-        names = [name.strip() or f"column {place}" for place, name in enumerate(self.header, 1)]
+        names = [" ".join(name.split()) or f"column {place}" for place, name in enumerate(self.header, 1)]
         names = [f"{name} ({place + 1})" if name in names[:place] else name for place, name in enumerate(names)]
         return ((line, dict(zip(names, cells, strict=False))) for line, cells in self._cells(self._is_quoted))
 
@@ -45,14 +50,12 @@ class Table:
         return False
 
     def _cells(self, is_quoted: bool) -> Iterator[tuple[int, list[str]]]:
-        # A header typed as `a, b, c` means that the rows have a space after each separator too.
-        is_padded = self.first_line > 0 and f"{self.separator} " in self.document.head[self.first_line - 1]
         reader = csv.reader(
             itertools.islice(self.document.lines(), self.first_line, None),
             delimiter=self.separator,
             quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
             strict=True,
-            skipinitialspace=is_padded,
+            skipinitialspace=self.is_padded,
         )
         line, width = self.first_line + 1, len(self.header)
         try:
@@ -60,7 +63,9 @@ class Table:
                 next_line = self.first_line + reader.line_num + 1
                 if next_line > line + 1 and self._swallows_rows(row):
                     raise self.document.error(line, "a quotation mark here is closed only in a later row. Double it.")
-                if "".join(row).strip() and row[:width] != self.header:  # joined files repeat their header
+                if len(row) == width and row[0].strip() and row != self.header:
+                    yield line, row
+                elif "".join(row).strip() and row[:width] != self.header:  # joined files repeat their header
                     has_more = len(row) > width and "".join(row[width:]).strip() and not self._allows_more_cells
                     if len(row) < width or has_more:
                         problem = f"{len(row)} fields under a header of {width}. Does some text need quotes?"

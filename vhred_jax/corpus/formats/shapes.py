@@ -9,6 +9,7 @@ from vhred_jax.corpus.formats.dialogue_rows import DialogueRows
 from vhred_jax.corpus.formats.layouts import layout_of
 from vhred_jax.corpus.formats.message_rows import MessageRows
 from vhred_jax.corpus.formats.names import all_named, first_named, only_named
+from vhred_jax.corpus.formats.split_column import rows_in_split
 from vhred_jax.corpus.records import Record
 from vhred_jax.errors import UserError
 
@@ -16,6 +17,8 @@ SAMPLE_SIZE = 200  # records, from which the shape is told
 
 
 def read_rows(rows: NumberedRows, given: Input) -> Iterator[Record]:
+    if given.split_column[0]:
+        rows = rows_in_split(rows, given)
     stream = rows()
     first = list(itertools.islice(stream, SAMPLE_SIZE))
     sample = [row for _, row in first]

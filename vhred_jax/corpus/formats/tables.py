@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from vhred_jax.config import Reading
 from vhred_jax.corpus.documents import Document
-from vhred_jax.corpus.formats.base import Format, Input, filled, mostly, plain_name
+from vhred_jax.corpus.formats.base import Format, Input, NumberedRows, filled, mostly, plain_name
 from vhred_jax.corpus.formats.markers import END_OF_MESSAGE, END_OF_TURN
 from vhred_jax.corpus.formats.names import all_named, first_named
 from vhred_jax.corpus.formats.rows import SEPARATORS, Table, cells_of, is_parquet, parquet_rows
@@ -14,7 +14,7 @@ from vhred_jax.corpus.formats.shapes import read_rows
 from vhred_jax.corpus.formats.tabs import TABS
 from vhred_jax.corpus.records import Record
 
-_MOST_LINES_ABOVE_HEADER = 30
+_MOST_LINES_ABOVE_HEADER, _MOST_HEADER_LINES, _LONGEST_BROKEN_NAME = 30, 20, 100
 _ROLES = ("text", "turns", "prompt", "reply", "history", "dialogue", "scene", "speaker", "time", "date", "position")
 _GREETINGS = ("hi", "hello", "hey", "hallo", "hola", "bonjour", "morning")
 _HEADING = re.compile(r"[A-Za-z_#][\w #./:()-]{0,39}|\d{1,3}|")
@@ -26,10 +26,11 @@ def _table(document: Document, reading: Reading) -> Table | None:
     """The best guess at a header, so that a table with unusual names is asked about and not read as plain text."""
     chosen = {plain_name(name) for name in re.split("[,+]", f"{reading.text_column},{reading.dialogue_column}") if name}
     candidates = [
-        Table(document, header, separator, number)
-        for number, line in enumerate(document.head[:_MOST_LINES_ABOVE_HEADER], 1)
+        table
+        for place, line in enumerate(document.head[:_MOST_LINES_ABOVE_HEADER])
         for separator in SEPARATORS
-        if separator in line and len(header := _without_empty_end(cells_of(line, separator))) > 1
+        if (separator in line or line.startswith('"'))
+        and len((table := _table_at(document, place, separator)).header) > 1
     ]
     known = [(table, _known_names(table.header, chosen)) for table in candidates]
     for table, count in known:
@@ -39,6 +40,16 @@ def _table(document: Document, reading: Reading) -> Table | None:
         if count and _is_rectangular(table) and _are_headings(table) and not _is_prose(table):
             return table
     return _without_header(document, chosen) or _one_column(document) or _with_unknown_names(document, candidates)
+
+
+def _table_at(document: Document, place: int, separator: str) -> Table:
+    """With its header at this place in the file. A quoted name may have line breaks."""
+    lines = [line + "\n" for line in document.head[place : place + _MOST_HEADER_LINES]]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    header, height = next(reader), reader.line_num
+    if any(len(name) > _LONGEST_BROKEN_NAME or name.count(separator) > 1 for name in header if "\n" in name):
+        header, height = cells_of(document.head[place], separator), 1  # the quotation mark is just text
+    return Table(document, _without_empty_end(header), separator, place + height, height)
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
@@ -72,8 +83,10 @@ def _is_rectangular(table: Table) -> bool:
 
 
 def _are_headings(table: Table) -> bool:
-    is_first = not filled(table.document.head[: table.first_line - 1])
-    names_are_plain = all(_HEADING.fullmatch(name.strip()) and not name.endswith(".") for name in table.header)
+    is_first = not filled(table.lines_above)
+    names_are_plain = all(
+        _HEADING.fullmatch(" ".join(name.split())) and not name.endswith(".") for name in table.header
+    )
     if any(row[0] == table.header[0] and row != table.header for row in _rows_below(table)):
         return False  # a speaker's name
     return names_are_plain and (is_first or len(table.header) > 2 or table.separator != "\t")
@@ -83,7 +96,7 @@ def _is_prose(table: Table) -> bool:
     """Like `Hi, Tom`: every line has a space after its comma, in a file that is not called a table."""
     if table.separator == "\t" or ".csv" in table.document.path.name.lower():
         return False
-    return f"{table.separator} " in table.document.head[table.first_line - 1]
+    return table.is_padded
 
 
 def _one_column(document: Document) -> Table | None:
@@ -100,7 +113,7 @@ def _one_column(document: Document) -> Table | None:
 def _with_unknown_names(document: Document, candidates: list[Table]) -> Table | None:
     lines = filled(document.head)
     for table in candidates:
-        if not filled(document.head[: table.first_line - 1]) and len(lines) > 1 and not _is_prose(table):
+        if not filled(table.lines_above) and len(lines) > 1 and not _is_prose(table):
             rows = _rows_below(table)
             is_even = mostly(len(row) == len(table.header) for row in rows)
             # Between tabs, `how are you` and `fine thanks` are a first exchange, and not two names.
@@ -133,12 +146,16 @@ def _without_header(document: Document, chosen: set[str]) -> Table | None:
     return None
 
 
-def _read(document: Document, given: Input) -> Iterator[Record]:
+def _rows(document: Document, reading: Reading) -> NumberedRows:
     if is_parquet(document):
-        return read_rows(lambda: parquet_rows(document), given)
-    if not (table := _table(document, given.reading)):
+        return lambda: parquet_rows(document)
+    if not (table := _table(document, reading)):
         raise document.error(1, "no header. Name the columns by their places, as in --text_column=1,2.")
-    return read_rows(table.rows, given)
+    return table.rows
+
+
+def _read(document: Document, given: Input) -> Iterator[Record]:
+    return read_rows(_rows(document, given.reading), given)
 
 
 def _is_table(document: Document, reading: Reading) -> bool:
@@ -152,5 +169,5 @@ def _is_ubuntu(document: Document, reading: Reading) -> bool:
     return table is not None and "context" in map(plain_name, table.header)
 
 
-TABLE = Format("table", _is_table, _read)
-UBUNTU = Format("ubuntu", _is_ubuntu, _read)
+TABLE = Format("table", _is_table, _read, _rows)
+UBUNTU = Format("ubuntu", _is_ubuntu, _read, _rows)

@@ -17,12 +17,15 @@ _ROLES = ("human", "user", "assistant", "system", "ai", "bot", "gpt")
 _ROLE = "(" + "|".join(_ROLES) + "):"
 _ROLE_AT_START = re.compile(rf"(?:^[ \t]*|###\s*){_ROLE}", re.IGNORECASE | re.MULTILINE)
 _ROLE_IN_LINE = re.compile(r"(?:^|\s)(Human|User|Assistant|HUMAN|USER|ASSISTANT):")
-_TEMPLATE_TOKENS = [  # of chat templates: ChatML, Zephyr and Llama 2
+_TEMPLATE_TOKENS = [  # of chat templates: ChatML, Zephyr, Llama, Gemma and Alpaca
     (re.compile(r"<\|im_start\|>(\w+)|<\|(system|user|assistant)\|>"), r"\n\1\2: "),
-    (re.compile(r"\[INST\]"), r"\nuser: "),
-    (re.compile(r"\[/INST\]"), r"\nassistant: "),
-    (re.compile(r"<\|(im_end|end|endoftext)\|>|</?s>|<<SYS>>[^<]*<</SYS>>"), ""),
+    (re.compile(r"<\|start_header_id\|>(\w+)<\|end_header_id\|>"), r"\n\1: "),
+    (re.compile(r"\[INST\]|<start_of_turn>user|(?:\ABelow is an instruction.*\s*)?### Instruction:"), r"\nuser: "),
+    (re.compile(r"\[/INST\]|<start_of_turn>model|### Response:"), r"\nassistant: "),
+    (re.compile(r"<\|(im_end|end|endoftext|eot_id|(begin|end)_of_text)\|>|</?s>|<<SYS>>[^<]*<</SYS>>"), ""),
+    (re.compile(r"<(bos|eos|end_of_turn)>|### Input:"), ""),
 ]
+_IN_A_TEMPLATE = re.compile(r"\[INST\]|<\||<start_of_turn>|### Response:")
 _LONGEST_NAME = 30
 
 
@@ -79,7 +82,7 @@ def messages_in(transcript: str) -> list[Row]:
 
 
 def _by_roles(text: str) -> list[Row]:
-    for token, replacement in _TEMPLATE_TOKENS if "[INST]" in text or "<|" in text else ():
+    for token, replacement in _TEMPLATE_TOKENS if _IN_A_TEMPLATE.search(text) else ():
         text = token.sub(replacement, text)
     for pattern in (_ROLE_AT_START, _ROLE_IN_LINE):
         before, *pieces = pattern.split(text)
