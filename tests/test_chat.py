@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import pty
 import select
@@ -9,6 +10,8 @@ import pytest
 
 import vhred_jax
 from tests.support import ROOT, letters, random_model, vhred, writer_of
+from vhred_jax.cli.commands.replying import ChatFlags
+from vhred_jax.cli.flags import Given
 from vhred_jax.config import Decoding
 from vhred_jax.decoding.conversation import Conversation
 from vhred_jax.decoding.generate import generate
@@ -46,11 +49,12 @@ def test_no_length_temperature_or_number_of_replies_compiles_anything(finished_r
 def test_the_commands_through_a_pipe(finished_run):
     typed = "hi\n\n/again\n/several 3\n/reset\nhi\n/temperature 0.001\n//tea\n/quit\nunread\n"
     outcome = vhred("chat", f"--workdir={finished_run}", typed=typed)
-    conversation = vhred_jax.load(finished_run).chat()
+    defaults = ChatFlags.decoding(Given({}, frozenset()))
+    conversation = vhred_jax.load(finished_run).chat(defaults)
     expected = conversation.say("hi") + conversation.again(4)
     conversation.reset()
     expected += conversation.say("hi")
-    conversation.decoding = Decoding(temperature=0.001)
+    conversation.decoding = dataclasses.replace(defaults, temperature=0.001)
     assert (outcome.status, outcome.out.splitlines()) == (0, expected + conversation.say("/tea"))
     assert expected[0] == expected[-1]
 

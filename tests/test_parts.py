@@ -90,7 +90,7 @@ def test_an_export_replies_only_when_the_user_names_the_code(run, tmp_path):
     run.export(tmp_path / "model.zip")
     chat = ["chat", f"--workdir={tmp_path}/model.zip", "--method=beam"]
     vhred(*chat, typed="hi\n").assert_refused("was trained with its own", "--parts=")
-    expected = run.reply(["hi"], vhred_jax.Decoding("beam"))
+    expected = run.reply(["hi"], vhred_jax.Decoding("beam", no_repeat_ngram=3))
     assert vhred(*chat, f"--parts={EXAMPLES}", typed="hi\n").out == expected + "\n"
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from typing import Any
 
 from vhred_jax.cli.flags import Given
 from vhred_jax.cli.options import (
@@ -32,6 +33,26 @@ class GenerateOptions(TrainedOptions):
             raise UserError('--input is required: name a file of contexts, each like {"turns": ["hi"]}.')
 
 
+def _with_default(name: str, default: float) -> Any:
+    return dataclasses.field(default=default, metadata={"declaration": Decoding.declarations()[name]})
+
+
+@dataclasses.dataclass(frozen=True)
+class ChatFlags(Decoding):
+    """The flags of `Decoding`, with defaults for people to read: the model's own distribution rambles."""
+
+    temperature: float = _with_default("temperature", 0.6)
+    top_p: float = _with_default("top_p", 0.9)
+    no_repeat_ngram: int = _with_default("no_repeat_ngram", 3)
+
+    @classmethod
+    def decoding(cls, given: Given) -> Decoding:
+        defaults: dict[str, Any] = {"no_repeat_ngram": cls.no_repeat_ngram}
+        if given.values.get("method", cls.method) == "sample":
+            defaults |= {"temperature": cls.temperature, "top_p": cls.top_p}
+        return Decoding(**defaults | given.of(Decoding))
+
+
 def generate(given: Given) -> int:
     """Write replies to contexts, a JSON line for each."""
     from vhred_jax.runs.selection import contexts_of, records_to_answer
@@ -47,11 +68,11 @@ def chat(given: Given) -> int:
     """Talk to a model, at a terminal or through a pipe."""
     from vhred_jax.cli.chat import chat
 
-    chosen, decoding = given.make(TrainedOptions), given.make(Decoding)
+    chosen, decoding = given.make(TrainedOptions), ChatFlags.decoding(given)
     return chat(chosen.open().chat(decoding))
 
 
 COMMANDS = {
     "generate": Command(generate, (GenerateOptions, Decoding, Reading)),
-    "chat": Command(chat, (TrainedOptions, Decoding)),
+    "chat": Command(chat, (TrainedOptions, ChatFlags)),
 }

@@ -1,0 +1,1 @@
+"""HTTP: OpenAI's chat protocol, and a page to talk on."""

@@ -1,0 +1,185 @@
+// A client of /v1/chat/completions like any other. Text enters the page only through textContent.
+
+const LETTERS = ["A", "B", "C", "D", "E"];
+const byId = (id) => document.getElementById(id);
+
+let model; // as /v1/models describes it
+let messages = []; // up to the user's last
+let chosen = null; // the reply to that
+let draw = null; // the latest request for replies, with the replies once they have come
+let blends = 0; // counts the slider's requests, so that a late answer is dropped
+
+async function call(path, body) {
+  const response = await fetch(`v1/${path}`, {
+    method: body ? "POST" : "GET",
+    headers: { "Content-Type": "application/json", Authorization: `Bearer ${byId("key").value}` },
+    body: body && JSON.stringify(body),
+  });
+  const answer = await response.json();
+  byId("unlock").hidden = response.status !== 401;
+  if (response.status === 401) throw new Error("Enter this server's key.");
+  if (!response.ok) throw new Error(answer.error.message);
+  return answer;
+}
+
+async function complete(request) {
+  const { choices } = await call("chat/completions", request);
+  return choices.map(({ message, z, labels }) => ({ text: message.content, z, labels }));
+}
+
+function showingErrors(action) {
+  return async (event) => {
+    event?.preventDefault();
+    byId("error").hidden = true;
+    try {
+      await action();
+    } catch (error) {
+      byId("error").textContent = error instanceof TypeError ? "The server cannot be reached." : error.message;
+      byId("error").hidden = false;
+    }
+  };
+}
+
+function currentRequest() {
+  const background = byId("background").value.split("\n").filter((line) => line.trim());
+  const labels = [...document.querySelectorAll("select.label")].filter((select) => select.value);
+  return {
+    messages: [...background.map((content) => ({ role: "system", content })), ...messages].slice(-model.max_messages),
+    seed: Math.floor(Math.random() * 2 ** 32),
+    temperature: byId("temperature").valueAsNumber,
+    labels: Object.fromEntries(labels.map((select) => [select.name, select.value])),
+    ...(model.latent_size && { latent_temperature: byId("latent-temperature").valueAsNumber, return_z: true }),
+  };
+}
+
+// Every z is decoded with the same seed, so that the words' own randomness is no part of the difference.
+async function replyUnder(request, z, labels) {
+  return (await complete({ ...request, z, labels }))[0];
+}
+
+async function drawReplies() {
+  if (!messages.length) return;
+  const own = (draw = { request: currentRequest(), replies: [] });
+  let replies = await complete({ ...own.request, n: LETTERS.length });
+  if (model.latent_size) replies = await Promise.all(replies.map(({ z, labels }) => replyUnder(own.request, z, labels)));
+  if (own !== draw) return;
+  own.replies = replies;
+  showReplies();
+  choose(replies[0]);
+  await blend();
+}
+
+async function blend() {
+  if (!model.latent_size || !draw?.replies.length) return;
+  const [from, to] = ["from", "to"].map((id) => draw.replies[byId(id).selectedIndex]);
+  const [own, number, share] = [draw, ++blends, byId("share").valueAsNumber];
+  const z = from.z.map((value, i) => (1 - share) * value + share * to.z[i]);
+  const reply = await replyUnder(own.request, z, (share <= 0.5 ? from : to).labels);
+  if (own === draw && number === blends) byId("blend").replaceChildren(replyButton(reply, "↔"));
+}
+
+async function send() {
+  const [before, text] = [{ messages, chosen, draw }, byId("message").value];
+  const reply = chosen ? [{ role: "assistant", content: chosen.text }] : [];
+  setConversation({ messages: [...messages, ...reply, { role: "user", content: text }] });
+  byId("message").value = "";
+  byId("send").disabled = true;
+  try {
+    await drawReplies();
+  } catch (error) {
+    setConversation(before);
+    byId("message").value = text;
+    throw error;
+  } finally {
+    byId("send").disabled = false;
+  }
+}
+
+function setConversation(state) {
+  ({ messages = [], chosen = null, draw = null } = state);
+  showReplies();
+  choose(chosen);
+}
+
+function choose(reply) {
+  chosen = reply;
+  for (const button of document.querySelectorAll(".reply")) button.ariaPressed = button.reply === reply;
+  const turns = [...messages, ...(reply ? [{ role: "assistant", content: reply.text }] : [])];
+  byId("turns").replaceChildren(
+    ...turns.map(({ role, content }) => element("li", { className: role, textContent: content, dir: "auto" })),
+  );
+  byId("turns").scrollTop = byId("turns").scrollHeight;
+}
+
+function showReplies() {
+  const replies = draw?.replies ?? [];
+  byId("replies").replaceChildren(...replies.map((reply, i) => element("li", {}, replyButton(reply, LETTERS[i]))));
+  byId("blend").replaceChildren();
+  byId("between").hidden = byId("redraw").disabled = !replies.length;
+}
+
+function replyButton(reply, letter) {
+  const button = byId("reply").content.firstElementChild.cloneNode(true);
+  button.querySelector(".letter").textContent = letter;
+  button.querySelector(".text").textContent = reply.text;
+  button.querySelector(".labels").textContent = Object.values(reply.labels ?? {}).join(" · ");
+  if (reply.z) paint(button.querySelector("canvas"), reply.z, draw.replies);
+  return Object.assign(button, { reply, onclick: () => choose(reply) });
+}
+
+// A cell for each dimension: blue below the mean of the replies on offer, and orange above.
+function paint(canvas, z, replies) {
+  const mean = z.map((_, i) => replies.reduce((sum, reply) => sum + reply.z[i], 0) / replies.length);
+  const furthest = Math.max(1e-3, ...replies.flatMap((reply) => reply.z.map((value, i) => Math.abs(value - mean[i]))));
+  canvas.width = z.length;
+  const context = canvas.getContext("2d");
+  z.forEach((value, i) => {
+    context.fillStyle = value < mean[i] ? "#2f5fd0" : "#e07b12";
+    context.globalAlpha = Math.min(1, 0.08 + (1.5 * Math.abs(value - mean[i])) / furthest);
+    context.fillRect(i, 0, 1, 1);
+  });
+}
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function labelSetting([name, values]) {
+  const options = values.map((value) => new Option(value, value));
+  const select = element("select", { className: "label", name }, new Option("as the model predicts", ""), ...options);
+  return element("label", {}, element("span", { textContent: name }), select);
+}
+
+function setUpSlider(id, value) {
+  const slider = byId(id);
+  slider.value = value;
+  slider.oninput = () => (slider.parentElement.querySelector("output").textContent = slider.value);
+  slider.oninput();
+}
+
+async function start() {
+  [model] = (await call("models")).data;
+  document.title = byId("name").textContent = model.id;
+  const latent = model.latent_size ? `, with ${model.latent_size} dimensions of z` : "";
+  byId("about").textContent = model.architecture.toUpperCase() + latent;
+  document.body.classList.toggle("no-latent", !model.latent_size);
+  if (!model.latent_size) byId("replies-title").textContent = "Several replies";
+  byId("temperature-setting").hidden = model.method !== "sample";
+  byId("background-setting").hidden = !model.reads_background;
+  byId("settings").prepend(...Object.entries(model.labels).map(labelSetting));
+  setUpSlider("temperature", model.temperature);
+  setUpSlider("latent-temperature", model.latent_temperature);
+  document.querySelector("main").hidden = false;
+  byId("message").focus();
+}
+
+for (const id of ["from", "to"]) byId(id).append(...LETTERS.map((letter) => new Option(letter)));
+byId("to").selectedIndex = 1;
+byId("unlock").onsubmit = showingErrors(() => (model ? call("models") : start()));
+byId("composer").onsubmit = showingErrors(send);
+byId("redraw").onclick = byId("settings").onchange = showingErrors(drawReplies);
+byId("between").oninput = showingErrors(blend);
+byId("reset").onclick = showingErrors(() => setConversation({}));
+showingErrors(start)();
