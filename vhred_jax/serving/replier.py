@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from vhred_jax.arrays import PyTree
+from vhred_jax.arrays import Array, PyTree
 from vhred_jax.batching.queries import Queries
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Record
@@ -155,7 +155,7 @@ class Replier:
                 z[own] = task.request.z
         return z
 
-    def _choice(self, request: ChatRequest, decoding: Decoding, tokens: np.ndarray, z: PyTree) -> Choice:
+    def _choice(self, request: ChatRequest, decoding: Decoding, tokens: Array, z: PyTree) -> Choice:
         most = min(request.max_tokens or decoding.max_length, decoding.max_length)
         length = min(int((tokens == END).argmax()), most)
         text, reason = self._trained.tokenizer.decode(tokens[:length].tolist()), "length" if length == most else "stop"
