@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from vhred_jax.arrays import PyTree
 from vhred_jax.batching.lanes import Lanes
-from vhred_jax.kernels.products import matmul, operand, transposed
+from vhred_jax.kernels.products import matmul, operand, transposed_matmul
 from vhred_jax.kernels.rows import rows_of, rows_or_zero, where_rows, zero_unless
 from vhred_jax.kernels.sweep import Carry, sweep
 
@@ -83,7 +83,7 @@ def _forward(cell: Cell, weights: PyTree, lanes: Lanes, inputs: PyTree, initial:
 def _backward(cell: Cell, saved: _Saved, d_results: PyTree) -> tuple[PyTree, None, PyTree, PyTree]:
     weights, lanes, inputs, previous, products = saved
     if isinstance(cell, ProductCell):
-        matrices = {name: transposed(each, cell.precision) for name, each in weights.items()}
+        matrices = {name: operand(each.T, cell.precision) for name, each in weights.items()}
 
     def retreat(carry: Carry, window: PyTree, is_running: jax.Array) -> tuple[Carry, PyTree]:
         position, (d_state, d_outputs), state, given, results = window
@@ -126,7 +126,7 @@ def _weight_gradients(cell: ProductCell, saved: _Saved, d_products: list[jax.Arr
 
     def product(name: str, left: jax.Array) -> jax.Array:
         result, d_result = next(known)
-        gradients[name] += matmul(transposed(left, cell.precision), d_result, cell.precision)
+        gradients[name] += transposed_matmul(left, d_result, cell.precision)
         return result
 
     cell.step(product, saved.previous, saved.inputs)

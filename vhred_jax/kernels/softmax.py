@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from vhred_jax.arrays import PyTree
-from vhred_jax.kernels.products import matmul, operand, transposed
+from vhred_jax.kernels.products import matmul, operand, transposed_matmul
 
 
 class Softmax(NamedTuple):
@@ -33,10 +33,11 @@ def cross_entropy(
     how: Chunking, softmax: Softmax, features: jax.Array, targets: jax.Array, is_scored: jax.Array
 ) -> Annotated[jax.Array, "rows"]:
     """-log p(target) in nats, or zero where the row is not scored. Chunks after the last scored row cost nothing."""
-    matrix = transposed(softmax.table, how.precision)
+    matrix = operand(softmax.table.T, how.precision)
 
     def chunk(totals: None, features: jax.Array, targets: jax.Array) -> tuple[None, jax.Array]:
-        return totals, _nats_and_normalizer(matmul(features, matrix, how.precision) + softmax.bias, targets)[0]
+        logits = matmul(features, matrix, how.precision) + softmax.bias
+        return totals, jax.nn.logsumexp(logits, axis=1) - _of_targets(logits, targets)
 
     _, nats = _over_chunks(chunk, None, (features, targets), is_scored, how.rows)
     return jnp.where(is_scored, nats, 0)
@@ -47,58 +48,68 @@ def _forward(how: Chunking, *arguments: PyTree) -> tuple[jax.Array, PyTree]:
     if not how.expects_sum:
         return cross_entropy(how, *arguments), (arguments, None)
     softmax, features, targets, is_scored = arguments
-    zeros = jax.tree.map(jnp.zeros_like, softmax)
-    d_softmax, (nats, d_features) = _add_gradients(
-        how, zeros, softmax, features, targets, is_scored.astype(jnp.float32)
-    )
-    return jnp.where(is_scored, nats, 0), (arguments, (d_softmax, d_features))
+    sweep = _sweep(how, softmax, features, targets, is_scored.astype(jnp.float32))
+    return jnp.where(is_scored, sweep.nats, 0), (arguments, sweep)
 
 
 def _backward(how: Chunking, saved: PyTree, d_nats: jax.Array) -> tuple[Softmax, jax.Array, None, None]:
-    (softmax, features, targets, is_scored), of_sum = saved
+    (softmax, features, targets, is_scored), sweep = saved
     d_nats = jnp.where(is_scored, d_nats, 0)
-    if of_sum is None:
-        zeros = jax.tree.map(jnp.zeros_like, softmax)
-        d_softmax, (_, d_features) = _add_gradients(how, zeros, softmax, features, targets, d_nats)
-        return d_softmax, d_features, None, None
-    # Rows whose weight is not the first one's are corrected. For a sum there are none, and that loop never runs.
-    factor = d_nats[jnp.argmax(is_scored)]
-    d_softmax = jax.tree.map(lambda each: each * factor, of_sum[0])
-    excess = jnp.where(is_scored, d_nats - factor, 0)
-    d_softmax, _ = _add_gradients(how, d_softmax, softmax, features, targets, excess, may_be_empty=True)
-    return d_softmax, of_sum[1] * d_nats[:, None], None, None
+    if sweep is None:
+        sweep = _sweep(how, softmax, features, targets, d_nats)
+        expected = sweep.features_by_class
+    else:
+        # Rows whose weight is not the first one's are corrected. For a sum there are none, and that loop never runs.
+        factor = d_nats[jnp.argmax(is_scored)]
+        excess = jnp.where(is_scored, d_nats - factor, 0)
+        expected = _sweep(how, softmax, features, targets, excess, factor * sweep.features_by_class).features_by_class
+    # Each gradient is what the softmax expects, less what the targets are.
+    d_table = expected[:-1].T.at[targets].add(-d_nats[:, None] * features)
+    d_features = d_nats[:, None] * (sweep.mean_table_row - operand(softmax.table[targets], how.precision))
+    return Softmax(d_table, expected[-1].at[targets].add(-d_nats)), d_features, None, None
 
 
 cross_entropy.defvjp(_forward, _backward)
 
 
-def _add_gradients(
+class _Sweep(NamedTuple):
+    nats: Annotated[jax.Array, "rows"]
+    mean_table_row: Annotated[jax.Array, "rows features"]  # under each row's probabilities
+    features_by_class: Annotated[jax.Array, "features+1 classes"]  # and a one, summed by weight times probability
+
+
+def _sweep(
     how: Chunking,
-    d_softmax: Softmax,
     softmax: Softmax,
     features: jax.Array,
     targets: jax.Array,
     weights: jax.Array,
-    may_be_empty: bool = False,
-) -> tuple[Softmax, tuple[jax.Array, jax.Array]]:
-    """Add the gradient of the weighted sum of nats to `d_softmax`. Also gives the nats, and the features' gradient."""
+    added_to: jax.Array | None = None,
+) -> _Sweep:
+    """All that needs the logits. They are never normalised: the small operands are, which saves passes over memory."""
     precision = how.precision
-    table, matrix = operand(softmax.table, precision), transposed(softmax.table, precision)
+    table, matrix = operand(softmax.table, precision), operand(softmax.table.T, precision)
 
-    def chunk(totals: Softmax, features: jax.Array, targets: jax.Array, weights: jax.Array) -> tuple[Softmax, PyTree]:
+    def chunk(total: jax.Array, features: jax.Array, targets: jax.Array, weights: jax.Array) -> PyTree:
         logits = matmul(features, matrix, precision) + softmax.bias
-        nats, normalizer = _nats_and_normalizer(logits, targets)
-        is_target = jnp.arange(logits.shape[1]) == targets[:, None]
-        d_logits = weights[:, None] * (jnp.exp(logits - normalizer[:, None]) - is_target)
-        own = Softmax(matmul(transposed(d_logits, precision), features, precision), d_logits.sum(0))
-        return jax.tree.map(jnp.add, totals, own), (nats, matmul(d_logits, table, precision))
+        peak = logits.max(axis=1, keepdims=True)
+        exponentials = operand(jnp.exp(logits - peak), precision)
+        sums = exponentials.sum(axis=1, keepdims=True, dtype=jnp.float32)
+        scaled = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1) * (weights[:, None] / sums)
+        nats = (peak + jnp.log(sums))[:, 0] - _of_targets(logits, targets)
+        return total + transposed_matmul(scaled, exponentials, precision), (
+            nats,
+            matmul(exponentials, table, precision) / sums,
+        )
 
-    return _over_chunks(chunk, d_softmax, (features, targets, weights), weights != 0, how.rows, may_be_empty)
+    total = jnp.zeros((features.shape[1] + 1, len(table)), jnp.float32) if added_to is None else added_to
+    inputs = (features, targets, weights)
+    total, by_row = _over_chunks(chunk, total, inputs, weights != 0, how.rows, may_be_empty=added_to is not None)
+    return _Sweep(*by_row, features_by_class=total)  # type: ignore[misc]
 
 
-def _nats_and_normalizer(logits: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
-    normalizer = jax.nn.logsumexp(logits, axis=1)
-    return normalizer - jnp.take_along_axis(logits, targets[:, None], axis=1)[:, 0], normalizer
+def _of_targets(logits: jax.Array, targets: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(logits, targets[:, None], axis=1)[:, 0]
 
 
 def _over_chunks(
