@@ -21,6 +21,7 @@ from processes import VHRED, print_head, print_row, run, spread
 
 import vhred_jax
 from vhred_jax import Decoding, Scoring
+from vhred_jax.api.process import allow_tuning
 from vhred_jax.corpus.prepared import prepare
 from vhred_jax.corpus.records import Record
 from vhred_jax.runs.checkpoints import PARAMS, TRAINING, Checkpoints
@@ -90,6 +91,7 @@ def main() -> None:
     parser.add_argument("workdir")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    allow_tuning()  # as the command line does
     with tempfile.TemporaryDirectory() as folder:
         scratch, opened = Path(folder), vhred_jax.load(args.workdir)
         os.environ["VHRED_CACHE"] = str(scratch / "cache")

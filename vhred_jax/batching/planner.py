@@ -1,5 +1,6 @@
 """Choosing which turns each training step sees. Nothing here depends on the devices."""
 
+import bisect
 import dataclasses
 import math
 from typing import NamedTuple
@@ -54,8 +55,10 @@ class Planner:
         self.epoch_steps = math.ceil(
             max(self.epoch_tokens / self.capacity.decoded_tokens, self._dialogue_pieces.sum() / self.capacity.pieces)
         )  # an estimate
-        self._ordered_epoch = -1
-        self._order: np.ndarray = np.arange(0)
+        self._ordered_epoch, self._first_replies = -1, np.arange(0).data
+        # Single numbers are read several times faster through a memoryview than from an array.
+        self._turn_bounds, self._dialogue_bounds = corpus.turn_bounds.data, corpus.dialogue_bounds.data
+        self._turn_dialogues = corpus.turn_dialogues.data
 
     def next_step(self, cursor: Cursor) -> tuple[list[Piece], Cursor]:
         """Go on with unfinished dialogues, then begin new ones until the step is full or the epoch is over."""
@@ -65,7 +68,7 @@ class Planner:
         pieces = [Piece(first, self._take(first, room), place) for first, place in cursor.unfinished]
         order, begun = self._epoch_order(cursor.epoch), cursor.begun
         while begun < len(order) and len(pieces) < self.capacity.pieces:
-            first = int(self.corpus.dialogue_bounds[order[begun]]) + 1
+            first = order[begun]
             if (stop := self._take(first, room)) == first:
                 break
             pieces.append(Piece(first, stop, -1))
@@ -76,30 +79,32 @@ class Planner:
         return pieces, Cursor(cursor.epoch, begun, unfinished)
 
     def _end(self, turn: int) -> int:
-        return int(self.corpus.dialogue_bounds[self.corpus.turn_dialogues[turn] + 1])
+        return self._dialogue_bounds[self._turn_dialogues[turn] + 1]
 
     def _take(self, first: int, room: "_Room") -> int:
         """Where a piece that begins at this turn stops. Takes its size from `room`."""
-        bounds = self.corpus.turn_bounds
-        preceding, own = self.corpus.turn_lengths[first - 1 : first + 1].tolist()
+        bounds = self._turn_bounds
+        start = bounds[first]
+        preceding, own = start - bounds[first - 1], bounds[first + 1] - start
         tokens = min(max(self._piece_tokens, own), room.decoded_tokens, room.encoded_tokens - preceding)
-        fitting = int(bounds.searchsorted(bounds[first] + tokens, side="right")) - 1
-        stop = min(fitting, self._end(first), first + min(room.decoded_turns, self.capacity.piece_turns))
+        latest = min(self._end(first), first + room.decoded_turns, first + self.capacity.piece_turns)
+        stop = bisect.bisect_right(bounds, start + tokens, first, latest + 1) - 1
         if stop <= first:
             return first
-        taken = int(bounds[stop] - bounds[first])
+        taken = bounds[stop] - start
         room.decoded_tokens -= taken
         room.encoded_tokens -= taken + preceding
         room.decoded_turns -= stop - first
         return stop
 
-    def _epoch_order(self, epoch: int) -> np.ndarray:
-        """A shuffle in which long dialogues begin early enough not to drag on alone at the epoch's end."""
+    def _epoch_order(self, epoch: int) -> memoryview:
+        """Each dialogue's first reply, shuffled. Long dialogues begin early enough not to drag on alone at the end."""
         if epoch != self._ordered_epoch:
             latest_start = 1 - np.minimum(1.5 * (self._dialogue_pieces - 1) / self.epoch_steps, 0.99)
             starts = np.random.default_rng([self._seed, epoch]).random(len(self.corpus)) * latest_start
-            self._ordered_epoch, self._order = epoch, np.argsort(starts, kind="stable")
-        return self._order
+            firsts = self.corpus.dialogue_bounds[np.argsort(starts, kind="stable")]
+            self._ordered_epoch, self._first_replies = epoch, (firsts + 1).data
+        return self._first_replies
 
     def _measure_capacity(self, config: BatchConfig) -> Capacity:
         """Room for the corpus's average mix of turns and pieces, with a margin for steps that stray from it."""
