@@ -16,6 +16,8 @@ class Turn(NamedTuple):
     bag_of_words: float
     log_ratio: float  # log q(z) - log p(z)
     kl_by_dimension: np.ndarray
+    label_nats: float = 0.0  # -log p(labels | context)
+    proposal_nats: float = 0.0  # -log q(labels | context, reply)
 
 
 def affine(layer, x):
@@ -116,12 +118,12 @@ class Reference:
                 found.append(np.max(states, axis=0) if pooled else final)
         return np.concatenate(found)
 
-    def context_after(self, turns, g=(), is_dropped=lambda n: False):
-        """With VHCR's g at its end. The empty turn that opens a dialogue is number -1."""
+    def context_after(self, turns, g=(), is_dropped=lambda n: False, background=()):
+        """With VHCR's g at its end. The turn that opens a dialogue holds its background, and is number -1."""
         config, p = self.config, self.p["context"]
         c = np.zeros(config.context_layers * config.context_size)
         c = np.tanh(affine(self.p["conversation"]["bridge"], g)) if len(g) else c
-        for n, words in enumerate([[], *turns], -1) if config.score_first_turn else enumerate(turns):
+        for n, words in enumerate([background, *turns], -1) if config.score_first_turn else enumerate(turns):
             u = self.p["dropped_turn"] if is_dropped(n) else self.encode(words)
             u = np.tanh(affine(p["projection"], u)) if config.context_projection else u
             c, _ = run_gru(p, "rnn", [np.r_[u, g]], c)
@@ -211,24 +213,34 @@ class Reference:
         rows, state = self.decode(words, d, state, history)
         return -rows[np.arange(len(rows)), [*words, END]].sum(), state
 
-    def condition(self, history, speaker=0, g=(), is_dropped=lambda n: False):
-        """What the prior reads."""
+    def condition(self, history, speaker=0, g=(), is_dropped=lambda n: False, background=()):
+        """What the prior reads, before any labels are added."""
         voice = self.p["speaker_table"][speaker] if "speaker_table" in self.p else ()
-        return np.r_[self.context_after(history, g, is_dropped), voice]
+        return np.r_[self.context_after(history, g, is_dropped, background), voice]
 
-    def score(self, dialogue, noise=None, speakers=None, **context):
-        """Each scored turn. `noise(n)` gives the standard normal draw for turn n."""
+    def label(self, number, head, y):
+        """[values] log p(value | context) from the head "prior", or log q(value | context, reply) from "proposal"."""
+        p = self.p[f"labels_{number}"]
+        return log_softmax(affine(p[head], np.tanh(affine(p[f"{head}_hidden"], y))))
+
+    def score(self, dialogue, noise=None, speakers=None, labels=None, **context):
+        """Each scored turn. `noise(n)` gives the standard normal draw for turn n, and `labels[n]` its labels."""
         config, turns = self.config, []
         state = np.zeros(config.decoder_layers * config.decoder_size * (2 if config.decoder == "lstm" else 1))
         for n, words in enumerate(dialogue):
-            kl, log_ratio, bag = np.zeros(0), 0.0, 0.0
+            kl, log_ratio, bag, label_nats = np.zeros(0), 0.0, 0.0, np.zeros(2)
             if config.model == "lm":
                 nats, state = self.nats(words, None, state)
             else:
-                d = c = self.condition(dialogue[:n], 0 if speakers is None else speakers[n], **context)
+                d = c = plain = self.condition(dialogue[:n], 0 if speakers is None else speakers[n], **context)
+                reply = self.encode(words, config.model != "hred" and config.pooled_posterior)
+                for number, value in enumerate(() if labels is None else labels[n]):
+                    d = c = c + self.p[f"labels_{number}"]["table"][value]
+                    heads = (("prior", plain), ("proposal", np.r_[plain, reply]))
+                    label_nats -= [self.label(number, *each)[value] for each in heads]
                 if config.model != "hred":
                     p = self.head("prior", c)
-                    q = self.head("posterior", np.r_[c, self.encode(words, config.pooled_posterior)], p)
+                    q = self.head("posterior", np.r_[c, reply], p)
                     z = q.draw(noise(n))
                     d, log_ratio = np.r_[c, z], q.log_density(z) - p.log_density(z)
                     kl = np.array([log_ratio]) if isinstance(p, Mixed) else q.kl(p)
@@ -236,7 +248,7 @@ class Reference:
                     bag = -log_softmax(affine(layers["output"], np.tanh(affine(layers["hidden"], d))))[
                         [*words, END]
                     ].sum()
-                nats, _ = self.nats(words, d, history=dialogue[:n])
+                nats, _ = self.nats(words, d, history=[context.get("background", ()), *dialogue[:n]])
             if n or config.score_first_turn:
-                turns.append(Turn(len(words) + 1, nats, kl.sum(), bag, log_ratio, kl))
+                turns.append(Turn(len(words) + 1, nats, kl.sum(), bag, log_ratio, kl, *label_nats))
         return turns

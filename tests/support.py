@@ -21,9 +21,9 @@ from vhred_jax.config import Decoding, Reading, Scoring
 from vhred_jax.corpus.prepared import prepare
 from vhred_jax.corpus.records import Record, Skipped
 from vhred_jax.corpus.sources import open_source
-from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import WhitespaceTokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.corpus.turn_fields import TurnFields
 from vhred_jax.presets import make_config
 from vhred_jax.runs.selection import Selection
 
@@ -115,22 +115,22 @@ def small_config(**changes):
     return make_config(**sizes | quiet | extras | changes)
 
 
-def random_model(seed=0, scale=0.5, parts=None, **changes):
+def random_model(seed=0, scale=0.5, parts=None, label_sizes=(), **changes):
     """A model and weights large enough for every connection to matter."""
     from flax.traverse_util import unflatten_dict
 
     from vhred_jax.model.build import build_model, parameter_shapes
 
-    model, rng = build_model(small_config(**changes), TOKENIZER.size, parts), np.random.default_rng(seed)
+    model, rng = build_model(small_config(**changes), TOKENIZER.size, parts, label_sizes), np.random.default_rng(seed)
     flat = {name: rng.normal(0, scale, shape).astype(np.float32) for name, shape in parameter_shapes(model).items()}
     return model, unflatten_dict(flat, sep="/")
 
 
-def writer_of(model, params, speakers=(), tuned_for="cpu"):
+def writer_of(model, params, speakers=(), tuned_for="cpu", labels=None):
     from vhred_jax.decoding.writer import Writer
     from vhred_jax.runs.trained import TrainedModel
 
-    return Writer(TrainedModel(model, params, TOKENIZER, 0, Cast(tuple(speakers)), tuned_for))
+    return Writer(TrainedModel(model, params, TOKENIZER, 0, TurnFields.of(speakers, labels or {}), tuned_for))
 
 
 def scoring_function(model, params, tuning=CPU, **changes):

@@ -131,7 +131,7 @@ def test_a_uniform_model_has_the_perplexity_of_its_vocabulary_size(kind):
 
 def test_active_units_count_variance_and_not_a_constant_shift():
     shift = np.random.default_rng(0).normal(size=(2000, 4)) * [0.3, 0.12, 0.08, 0] + [0, 0, 0, 5]
-    halves = [TurnScores(np.ones(1000, bool), *np.ones((7, 1000)), *[half] * 3) for half in np.split(shift, 2)]
+    halves = [TurnScores(np.ones(1000, bool), *np.ones((8, 1000)), *[half] * 3) for half in np.split(shift, 2)]
     assert Sums.of_replies(halves).active_units == 2
 
 

@@ -34,19 +34,39 @@ VARIANTS = {
     "lm": {"model": "lm", "decoder": "lstm", "score_first_turn": False},
 } | {f"family_{name}": settings for name, settings in support.VARIANTS.items() if name != "lm"}
 VARIANTS["family_vhcr"] = VARIANTS["family_vhcr"] | {"free_bits": 1.0, "speaker_drop": 0.3}
+for name in ("family_vhcr", "family_hybrid", "gated_lstm_hred"):
+    VARIANTS[name] = VARIANTS[name] | {"labels": "act,emotion"}
 VARIANTS["lm"]["decoder_layers"] = 2
 for name in ("twitter", "family_piecewise", "family_vhcr"):
     VARIANTS[name] = VARIANTS[name] | {"tuned_for": "accelerator"}
 
 
 def config_and_weights(**settings):
-    return small_config(steps=100, **settings), random_model(**settings)[1]
+    config = small_config(steps=100, **settings)
+    return config, random_model(label_sizes=label_sizes(config), **settings)[1]
+
+
+def label_sizes(config):
+    return tuple(range(3, 3 + len(config.label_names)))
+
+
+def labels_of(config, number):
+    """Those of turn `number`, in any dialogue."""
+    return [(number + size) % (size - 1) for size in label_sizes(config)]
+
+
+def background_of(config, dialogue):
+    """A run with labels gets background too. That of every third dialogue is empty."""
+    return [" ".join("ihg"[: dialogue % 3])] * bool(config.labels)
 
 
 def epoch_of_steps(config, params, dialogues, with_gradients=False):
     """The totals and gradients of each step of an epoch, all under the same weights and key."""
-    learner = Learner.of(config, TOKENIZER.size, Parts())
-    feed = Feed(config, learner, tokenized(dialogues), shards=[0])
+    learner, corpus = Learner.of(config, TOKENIZER.size, Parts(), 1, label_sizes(config)), tokenized(dialogues)
+    if config.labels:
+        corpus = corpus.labelled(np.array([labels_of(config, n) for n in corpus.turn_numbers], np.int32))
+        corpus = corpus.with_background((background_of(config, n) for n in range(len(corpus))), TOKENIZER)
+    feed = Feed(config, learner, corpus, shards=[0])
     step = jax.jit(jax.grad(learner.loss_of, has_aux=True) if with_gradients else learner.loss_of)
     cursor, carried = Cursor(), learner.model.zero_state(feed.planner.capacity.pieces)
     while cursor.begun < len(dialogues) or cursor.unfinished:
@@ -80,7 +100,9 @@ def reference_totals(config, params, dialogues):
             context["g"] = q.draw(drawn("g", 0))
             of_g.append(q.kl(Normal(0, 1)))
         speakers = [n % 3 * (drawn("SPEAKER_DROP", n) >= config.speaker_drop) for n in range(len(dialogue))]
-        turns += reference.score(dialogue, functools.partial(drawn, "z"), speakers, **context)
+        labels = [labels_of(config, n) for n in range(len(dialogue))]
+        (context["background"],) = TOKENIZER.encode([" ".join(background_of(config, number))])
+        turns += reference.score(dialogue, functools.partial(drawn, "z"), speakers, labels, **context)
     tokens, reconstruction, kl, bag = np.sum([each[:4] for each in turns], axis=0)
     kl += np.sum(of_g)
     charged = max(kl, config.kl_floor * len(turns))
@@ -89,7 +111,8 @@ def reference_totals(config, params, dialogues):
         means = np.concatenate([np.mean(each, axis=0) for each in latents])
         assert means.min() < config.free_bits < means.max()  # or this would test one side of the floor only
         charged = sum(len(each) * np.maximum(np.mean(each, axis=0), config.free_bits).sum() for each in latents)
-    return reconstruction + BETA * charged + config.bow_weight * bag, reconstruction, kl, tokens, len(turns)
+    loss = reconstruction + BETA * charged + config.bow_weight * bag
+    return loss + sum(each.label_nats + each.proposal_nats for each in turns), reconstruction, kl, tokens, len(turns)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -113,9 +136,8 @@ def test_loss_and_gradient_agree_with_float64(variant):
 
 @pytest.mark.parametrize("kind", ["vhred", "lm"])
 def test_dialogues_cut_across_steps_cost_what_they_cost_whole(kind):
-    config, params = config_and_weights(
-        model=kind, attention_tokens=11, context_layers=2, batch_tokens=30, max_turn_tokens=8, piece_tokens=9
-    )
+    sizes = {"attention_tokens": 11, "context_layers": 2, "batch_tokens": 30, "max_turn_tokens": 8, "piece_tokens": 9}
+    config, params = config_and_weights(model=kind, labels="act" * (kind != "lm"), **sizes)
     dialogues = letters(12, most_turns=12)
     steps = [totals for totals, _ in epoch_of_steps(config, params, dialogues)]
     assert len(steps) > 10

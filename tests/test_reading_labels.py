@@ -76,8 +76,8 @@ def test_they_change_no_split_and_survive_conversion(tmp_path, monkeypatch):
     assert set(dict(changed)) == {"label", "background"}
 
 
-def test_a_context_keeps_its_background_and_its_replys_labels():
+def test_a_context_keeps_its_background_but_not_its_replys_labels():
     record = checked_record({"turns": ["a", "b", "c"], "labels": {"act": ["x", None, 3]}, "background": "I row."})
-    assert record.before(1) == Record(["a"], speakers=["", ""], labels={"act": ["x", ""]}, background=["I row."])
+    assert record.before(1) == Record(["a"], speakers=["", ""], labels={"act": ["x"]}, background=["I row."])
     with pytest.raises(UserError, match="a value for each turn"):
         checked_record({"turns": ["a", "b"], "labels": {"act": ["x"]}})

@@ -189,7 +189,7 @@ def test_every_metric_is_defined(finished_run):
     assert evaluation.metrics.keys() == catalog.METRICS.keys()
     manual = (ROOT / "docs/evaluation.md").read_text()
     for name in catalog.METRICS:
-        assert f"`{re.sub('^(unseen|whole_dialogue)_', '', name)}`" in manual
+        assert f"`{re.sub('^(unseen|whole_dialogue|given_labels)_', '', name)}`" in manual
 
 
 def test_vhcrs_replies_and_told_speakers_compare_with_nothing_else(hred_run, corpus_file, tmp_path):

@@ -48,24 +48,22 @@ def test_convert_writes_names_only_when_asked(tmp_path, content, speakers):
 
 
 @pytest.mark.parametrize("sample", ["cornell", "convokit", "messages.csv"])
-def test_names_survive_every_way_of_converting(tmp_path, monkeypatch, sample):
+def test_names_and_threads_survive_every_way_of_converting(tmp_path, monkeypatch, sample):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
 
     def converted(source):
-        return sorted(
-            json.dumps(each | {"thread": ""})
-            for each in vhred("convert", f"--data={source}", "--keep_speakers").lines()
-        )
+        return sorted(map(json.dumps, vhred("convert", f"--data={source}", "--keep_speakers").lines()))
 
     expected = converted(SAMPLES / sample)
     assert all(all(json.loads(each)["speakers"]) for each in expected)
+    assert any("thread" in json.loads(each) for each in expected) == (sample == "convokit")
     for out in (tmp_path / "splits", "tfds:named"):
         assert vhred("convert", f"--data={SAMPLES / sample}", "--keep_speakers", f"--out={out}").status == 0
         assert converted(out) == expected
 
 
 def test_each_speaker_gets_their_own_reply(run, tmp_path):
-    assert set(run.writer.trained.cast.names) == {"Host", *SAYINGS}  # Dee has too few turns
+    assert set(run.writer.trained.fields.speakers.names) == {"Host", *SAYINGS}  # Dee has too few turns
     greedy = Decoding("greedy")
     for name, saying in SAYINGS.items():
         assert run.reply(["number 3 ?"], Decoding("greedy", speaker=name)) == saying
@@ -98,7 +96,7 @@ def test_other_names_make_another_run_and_a_warm_start_follows_the_names(run, tm
         vhred_jax.resume(shutil.copytree(run.folder.path, tmp_path / "copy"), data)
     frozen = SETTINGS | {"model": "vhred", "steps": 1, "learning_rate": 1e-30, "init_from": run.folder.path}
     ours, theirs = vhred_jax.train(tmp_path / "run", "tiny", data=data, **frozen).writer.trained, run.writer.trained
-    rows = (each.params["speaker_table"][each.cast.numbers(["Eve", "Bo", "Cy"])] for each in (ours, theirs))
+    rows = (each.params["speaker_table"][each.fields.speakers.numbers(["Eve", "Bo", "Cy"])] for each in (ours, theirs))
     np.testing.assert_array_equal(*rows)
 
 

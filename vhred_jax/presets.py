@@ -104,7 +104,16 @@ _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "learning_rate": 5e-3, "batch_tokens": 4096},
 }
 _VOCABULARY = ("tokenizer", "vocabulary_size", "pad_vocabulary")
-_NOT_LAYERS = ("model", "initializer", "dropout", "word_drop", "speaker_drop", "precision", "score_first_turn")
+_NOT_LAYERS = (
+    "model",
+    "initializer",
+    "dropout",
+    "word_drop",
+    "speaker_drop",
+    "precision",
+    "score_first_turn",
+    "background",
+)
 _TRAINING_LAYERS = ("bow_weight", "bow_size", "utterance_drop")  # each brings weights that only training uses
 _LENGTHS = {"steps", "epochs"}
 _FEW_WORDS, _STEPS_ON_FEW_WORDS = 15_000, 300  # on fewer, eight epochs would end before learning begins

@@ -98,7 +98,7 @@ def report(
         else:
             from vhred_jax.reporting.page import page  # only here, as the plotting library is slow to import
 
-            quoted = _with_speakers(selections)
+            quoted = _fullest(selections)
             is_own = _is_own_data(opened[quoted], selections[quoted])
             other_data = "" if is_own else data_name or "other data"
             text = page(table, columns, opened, selections[quoted], other_data, decoding)
@@ -134,13 +134,11 @@ def _with_selections(runs: Runs, selections: Sequence[Selection] | None) -> tupl
     return opened, selections or [run.select() for run in opened]
 
 
-def _with_speakers(selections: Sequence[Selection]) -> int:
-    """The place of a selection of the first one's dialogues that also names their speakers, or else of the first."""
+def _fullest(selections: Sequence[Selection]) -> int:
+    """The place of a selection of the first one's dialogues, with their speakers and background if one has them."""
     turns = [each.turns for each in selections[0].records]
-    for place, selection in enumerate(selections):
-        if selection.has_speakers and [each.turns for each in selection.records] == turns:
-            return place
-    return 0
+    same = [place for place, each in enumerate(selections) if [record.turns for record in each.records] == turns]
+    return max(same, key=lambda place: selections[place].has_speakers + selections[place].has_background)
 
 
 def _is_own_data(run: Run, selection: Selection) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,6 +78,11 @@ class Run:
     def tokenizer(self) -> Tokenizer:
         return self.writer.trained.tokenizer
 
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """The values that each label can be given, commonest first. Empty for a run without `labels`."""
+        return self.folder.read_fields(self.record).label_values
+
     def batch(self, dialogues: Iterable[Given], turns: int | None = None, length: int | None = None) -> PaddedBatch:
         """The dialogues as padded arrays. Fixed `turns` and `length` (in tokens) give every batch one shape."""
         from vhred_jax.batching.padding import pad_dialogues
@@ -102,12 +107,13 @@ class Run:
 
         return generate(writer, contexts, decoding, z)
 
-    def chat(self, decoding: Decoding = Decoding()) -> Conversation:
+    def chat(self, decoding: Decoding = Decoding(), background: Sequence[str] = ()) -> Conversation:
+        """`background` is a persona or a document, for a run that was trained with them."""
         decoding.require_one_reply_to_a_context("a chat")
         writer = self.writer
         from vhred_jax.decoding.conversation import Conversation
 
-        return Conversation(writer, decoding)
+        return Conversation(writer, decoding, background)
 
     def score(self, dialogues: Iterable[Given], scoring: Scoring = Scoring()) -> list[list[ReplyScore]]:
         """For each dialogue, the likelihood of every turn but its first."""
@@ -142,13 +148,17 @@ class Run:
             raise UserError(
                 f"{self.folder} was trained with --speakers, and this selection has none: use its own select()."
             )
+        if self.config.reads_background and not selection.has_background:
+            raise UserError(f"{self.folder} reads background, and this selection has none: use its own select().")
+        classifier = None
         if scoring.reply_metrics:
+            classifier = self.folder.read_label_classifier(self.record)
             vectors = load_vectors(scoring.vectors) if scoring.vectors else None
             word_data = WordData.of(*self._lexicon(selection), vectors)
         writer = self.writer
         from vhred_jax.evaluation.evaluate import evaluate
 
-        evaluation = evaluate(writer, selection, scoring, decoding, word_data)
+        evaluation = evaluate(writer, selection, scoring, decoding, word_data, classifier)
         if not selection.seen_is_known:
             evaluation.facts.update(unseen_dialogues=None, unseen_tokens=None)
         return evaluation

@@ -72,13 +72,17 @@ def train_with_settings(
         if not (begun or donor):  # so the corpus need not be read first
             _refuse_unused(first, parts, must_apply)
         source = _source_settings(settings, begun or donor, is_donor=not begun)
-        data = _training_data(Config(**source), dialogues)
+        donors_labels = donor.config.labels if donor and not begun and "labels" not in settings else ""
+        data = _training_data(Config(**source), dialogues, donors_labels)
+        source |= {"labels": data.source.reading.labels} if donors_labels else {}
         words = data.summary["splits"]["train"]["words"]
         if begun:
             config = _continued(begun, preset, words, settings | source)
         else:
             config = make_config(preset, words, donor.config if donor else None, **settings | source)
         _refuse_unused(config, parts, must_apply)
+        if "background" in must_apply and config.background and not data.has_background:
+            raise UserError(f"--background needs personas or documents, and {data.source.name} has none: drop it.")
         if begun:
             begun.parts.restored(parts, workdir, for_training=True)  # says which file is missing
         return _train(config, parts, data, workdir, Request(preset, tuple(sorted(settings))))
@@ -157,18 +161,18 @@ def _refuse_unused(config: Config, parts: Parts, names: Collection[str]) -> None
             raise UserError(f"--{name} has no meaning with {choice}: drop it, or change that.")
 
 
-def _training_data(config: Config, dialogues: Dialogues | None) -> Prepared:
+def _training_data(config: Config, dialogues: Dialogues | None, labels_if_any: str = "") -> Prepared:
     from vhred_jax.corpus.prepared import prepare, prepare_dialogues
     from vhred_jax.runs.record import IN_MEMORY
 
     if dialogues is not None:
-        data = prepare_dialogues(dialogues, config)
+        data = prepare_dialogues(dialogues, config, labels_if_any)
     elif config.data == IN_MEMORY:
         raise UserError("The run was trained on dialogues in memory. Pass them as `data`, or name a file with --data.")
     elif not config.data:
         raise UserError("No data is named, and an export does not say where its data was. Give --data.")
     else:
-        data = prepare(config.data, config)
+        data = prepare(config.data, config, labels_if_any)
     data.require_replies("train")
     return data
 

@@ -60,6 +60,7 @@ class Replies(NamedTuple):
     dialogue: Annotated[Array, "replies"]
     history_row: Annotated[Array, "replies"]  # of the last turn before it; -1 if the dialogue has none
     speaker: Annotated[Array, "replies"]  # 0 if unknown
+    labels: Annotated[Array, "replies labels"]  # -1 for one that is not given
     recent: Annotated[Array, "replies attention_tokens"]  # the tokens before it, filled up in front with end tokens
     scored_tokens: Annotated[Array, "replies"]  # 0 for padding, and for a first turn that is only read
 

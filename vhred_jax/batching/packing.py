@@ -45,6 +45,7 @@ class Contents(NamedTuple):
     dialogue: Annotated[np.ndarray, "replies"]  # an index into `history`
     turns_read: Annotated[np.ndarray, "replies"]  # of that history, before the reply
     speaker: Annotated[np.ndarray, "replies"]
+    labels: Annotated[np.ndarray, "replies labels"]
     recent: Annotated[np.ndarray, "replies attention_tokens"]
     is_scored: Annotated[np.ndarray, "replies"]
 
@@ -124,6 +125,7 @@ class Packer:
             dialogue=padded(contents.dialogue, size),
             history_row=padded(np.r_[rows, -1][np.where(contents.turns_read > 0, last_read, -1)], size),
             speaker=padded(contents.speaker, size),
+            labels=padded(contents.labels, size),
             recent=padded(contents.recent, size, END),
             scored_tokens=padded(np.where(contents.is_scored, self._corpus.turn_lengths[contents.turn], 0), size),
         )

@@ -13,6 +13,7 @@ from vhred_jax.batching.tuning import Tuning
 from vhred_jax.config import ModelConfig
 from vhred_jax.corpus.tokenizers import END
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
+from vhred_jax.corpus.turn_fields import NOT_GIVEN
 
 _TOKENS_PER_TURN = 24  # that a batch is filled up to; one long dialogue may have four times as many
 _FEW_TURNS, _FEW_TOKENS, _FEW_ROWS = 32, 8192, 256  # a batch for a chat, which should answer at once
@@ -29,20 +30,21 @@ class Queries(NamedTuple):
     speaker: Annotated[np.ndarray, "replies"]
     turn: Annotated[np.ndarray, "replies"]  # the reply: any turn of the corpus, or -1 if it is yet to be written
     identity: Annotated[np.ndarray, "replies numbers"]  # from which, with the seed, its noise is drawn
+    labels: Annotated[np.ndarray, "replies labels"]  # from `TurnFields.label_numbers`; -1 for one that is not given
 
     @classmethod
     def of_turns(cls, corpus: TokenCorpus, turns: np.ndarray) -> "Queries":
-        """These turns, each where it stands."""
+        """These turns, each where it stands. Their labels are not given."""
         identity = np.c_[corpus.history_checksums[turns], np.zeros(len(turns), np.uint32)]
-        return cls(
-            corpus.turn_dialogues[turns], corpus.turn_numbers[turns], corpus.turn_speakers[turns], turns, identity
-        )
+        place, labels = corpus.turn_numbers[turns], np.full_like(corpus.turn_labels[turns], NOT_GIVEN)
+        return cls(corpus.turn_dialogues[turns], place, corpus.turn_speakers[turns], turns, identity, labels)
 
     @classmethod
     def after(cls, corpus: TokenCorpus, identity: np.ndarray) -> "Queries":
-        """A new turn by an unknown speaker at each dialogue's end."""
-        dialogues = np.arange(len(corpus))
-        return cls(dialogues, np.diff(corpus.dialogue_bounds), dialogues * 0, np.full(len(corpus), -1), identity)
+        """A new turn at each dialogue's end, by an unknown speaker and with no label given."""
+        dialogues, unwritten = np.arange(len(corpus)), np.full(len(corpus), -1)
+        labels = np.full((len(corpus), corpus.turn_labels.shape[1]), NOT_GIVEN, np.int32)
+        return cls(dialogues, np.diff(corpus.dialogue_bounds), dialogues * 0, unwritten, identity, labels)
 
     def chosen(self, rows: np.ndarray | slice) -> "Queries":
         return Queries(*(column[rows] for column in self))
@@ -69,10 +71,12 @@ class QueryBatcher:
         is_continued = recent is not None
         if recent is None:
             recent = np.full((len(corpus), self.config.attended_tokens), END, np.int32)
-        recent = corpus.last_tokens(queries.dialogue, queries.turns_before, recent[queries.dialogue])
         opening = int(self.config.has_context and self.config.score_first_turn and not is_continued)
+        opened = corpus.with_openings()
+        read = opened if opening else corpus
+        recent = read.last_tokens(queries.dialogue, queries.turns_before + opening, recent[queries.dialogue])
         shifted = np.where(queries.turn >= 0, queries.turn + np.r_[corpus.turn_dialogues, 0][queries.turn] + 1, -1)
-        corpus, queries = corpus.with_openings(), queries._replace(turn=shifted)
+        corpus, queries = opened, queries._replace(turn=shifted)
         infers_g = self.config.has_conversation_latent and not is_continued
         has_own_history = infers_g and self.g_temperature is not None
         chunks = list(self._chunks(corpus, queries, has_own_history))
@@ -148,7 +152,7 @@ class QueryBatcher:
             return packer.language_model(tuple(by_turn.T), reads_history=True, decodes=self.decodes)
         if not infers_g:
             return packer.hierarchical(tuple(by_turn.T), None, self.decodes)
-        first, lengths = contents.history  # each begins with the empty opening turn, which g does not read
+        first, lengths = contents.history  # each begins with the opening turn, which g does not read
         if self.g_temperature is not None:
             never = np.zeros(len(first), bool)
             g = packer.conversations(Spans(first + 1, lengths - 1), tuple(identity.T), self.g_temperature, never)
@@ -165,16 +169,17 @@ def dialogues_of(queries: Queries, size: int) -> np.ndarray:
 
 
 def _contents(corpus: TokenCorpus, queries: Queries, recent: np.ndarray, opening: int, own_history: bool) -> Contents:
-    """Every dialogue of `corpus` begins with an empty turn, which is read if `opening` is 1."""
+    """Every dialogue of `corpus` begins with its opening turn, which is read if `opening` is 1."""
     begins = (np.diff(queries.dialogue, prepend=-1) != 0) | own_history
     starts, turns_read = np.flatnonzero(begins), queries.turns_before + opening
     first = corpus.dialogue_bounds[queries.dialogue]
     return Contents(
         history=Spans(first[starts] + 1 - opening, np.maximum.reduceat(turns_read, starts)),
-        turn=np.where(queries.turn >= 0, queries.turn, first),  # the empty turn stands in for one not yet written
+        turn=np.where(queries.turn >= 0, queries.turn, first),  # the opening stands in for one not yet written
         dialogue=np.cumsum(begins) - 1,
         turns_read=turns_read,
         speaker=queries.speaker,
+        labels=queries.labels,
         recent=recent,
         is_scored=queries.turn >= 0,
     )

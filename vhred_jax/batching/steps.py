@@ -96,6 +96,7 @@ class StepBuilder:
             dialogue=np.repeat(np.arange(len(replies.first)), replies.lengths),
             turns_read=position + 1,
             speaker=corpus.turn_speakers[turn],
+            labels=corpus.turn_labels[turn],
             recent=corpus.last_tokens(corpus.turn_dialogues[turn], number, no_tokens),
             is_scored=~is_only_read,
         )

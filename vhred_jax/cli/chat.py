@@ -14,6 +14,8 @@ HELP = """\
 /again          another reply, in place of the last
 /several [N]    N other replies (5 by default); the first joins the dialogue
 /temperature T  sample at this temperature from now on
+/label [L]      reply with these labels from now on, such as act:question; alone, with any
+/background [T] begin a new dialogue with this persona or document
 /reset          forget the dialogue
 /quit           leave, as Ctrl-D does
 A message that begins with / is written with //."""
@@ -54,6 +56,7 @@ def _typed_lines() -> Iterator[str]:
 def _replies_to(line: str, conversation: "Conversation") -> list[str]:
     if not line.startswith("/") or line.startswith("//"):
         return conversation.say(line.removeprefix("/")) if line else []
+    rest = "".join(line.split(maxsplit=1)[1:])
     match line.lower().split():
         case ["/again"]:
             return conversation.again()
@@ -63,6 +66,10 @@ def _replies_to(line: str, conversation: "Conversation") -> list[str]:
             return conversation.again(int(count))
         case ["/temperature", value]:
             conversation.decoding = dataclasses.replace(conversation.decoding, temperature=_number(value))
+        case ["/label", *_]:
+            conversation.steer(dataclasses.replace(conversation.decoding, label=rest))
+        case ["/background", *_]:
+            conversation.reset([rest] if rest else [])
         case ["/reset"]:
             conversation.reset()
         case ["/help"]:

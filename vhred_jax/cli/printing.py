@@ -100,7 +100,9 @@ def _main_metrics(evaluation: Evaluation) -> list[str]:
     if "model" not in facts:
         return list(evaluation.measured.keys() & {*names, "multi_bleu_f1", "embedding_greedy", "embedding_extrema"})
     if not facts["importance_samples"]:
-        names -= {"perplexity_bound", *catalog.GROUPS["The latent"]}
+        names.remove("perplexity_bound")
+    if facts["model"] in ("hred", "lm"):
+        names -= catalog.GROUPS["The latent"].keys()
     if facts["unseen_dialogues"] == facts["dialogues"]:
         names.remove("unseen_perplexity")
     if "conversation_kl_nats_per_dialogue" in evaluation.measured:

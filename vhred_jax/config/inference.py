@@ -1,6 +1,8 @@
 """The settings of scoring and decoding."""
 
 import dataclasses
+import re
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from vhred_jax.errors import UserError
@@ -60,8 +62,19 @@ class Decoding(Settings):
     turns: int = _decoding(1, "Turns by which each reply continues the dialogue.", at_least=1, at_most=1000)
     seed: int = _decoding(0, "Decides the draws of z and the sampled replies.", at_least=0, below=SEED_LIMIT)
     speaker: str = _decoding("", "Who replies, in a run with --speakers. By default, whoever is next in the input.")
+    label: str | Sequence[str] | Mapping[str, str] = _decoding(
+        (),
+        "The reply's labels in a run with --labels, such as act:question,emotion:none. Others are predicted and drawn.",
+    )
+    candidates: int = _decoding(
+        1, "Write this many for each reply, and keep the best by mutual information.", at_least=1, at_most=1000
+    )
+    mmi_weight: float = _decoding(
+        0.5, "Candidates are ranked by log p(reply | context) less this times log p(reply), per token.", at_least=0
+    )
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "label", _label_pairs(self.label))
         super().__post_init__()
         if self.min_length > self.max_length:
             raise UserError(f"--min_length={self.min_length} is more than --max_length={self.max_length}.")
@@ -70,6 +83,19 @@ class Decoding(Settings):
                 raise UserError(f"--{name}={value:g} has no meaning with --{choice}={getattr(self, choice)}: drop one.")
         if self.latent == "interpolate" and self.samples < 2:
             raise UserError("--latent=interpolate needs --samples, the number of points on the way: give 2 or more.")
+        if self.candidates > 1 and (self.turns > 1 or self.latent == "interpolate"):
+            raise UserError("--candidates ranks single replies: drop it, or --turns and --latent=interpolate.")
+        if self.candidates == 1 and self.mmi_weight != Decoding.mmi_weight:
+            raise UserError(f"--mmi_weight={self.mmi_weight:g} has no meaning without --candidates: give 2 or more.")
+        if not all(name and value for name, value in self.labels.items()):
+            raise UserError(f"--label={','.join(self.label)} is not allowed: it must be like act:question.")
+        if len(self.labels) < len(self.label):
+            raise UserError(f"--label={','.join(self.label)} gives one label twice.")
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """`label` as a value for each name."""
+        return {name.strip(): value.strip() for name, _, value in (each.partition(":") for each in self.label)}
 
     @property
     def given_replies(self) -> int:
@@ -79,9 +105,20 @@ class Decoding(Settings):
     def summary(self) -> str:
         """The method, and each setting that is not at its default."""
         changed = {name: value for name, value in vars(self).items() if value != getattr(Decoding, name)}
+        changed |= {"label": ",".join(self.label)} if self.label else {}
         return ", ".join(f"{name}={value}" for name, value in ({"method": self.method} | changed).items())
 
     def require_one_reply_to_a_context(self, purpose: str) -> None:
         if self.given_replies or self.turns > 1:
             flag = f"--latent={self.latent}" if self.given_replies else f"--turns={self.turns}"
             raise UserError(f"{flag} is for `vhred generate`: {purpose} writes one turn from the context alone.")
+
+
+def _label_pairs(given: object) -> object:
+    """As a tuple of "name:value". A comma that no name follows is part of a value."""
+    if isinstance(given, Mapping):
+        given = [f"{name}:{value}" for name, value in given.items()]
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, Sequence):
+        return given  # for the check of its type
+    return tuple(pair.strip() for text in texts for pair in re.split(r",(?=[^,:]*:)", str(text)) if pair.strip())

@@ -42,6 +42,7 @@ class ModelConfig(Settings):
         0, "Learn an embedding for this many speakers, those with the most turns.", at_least=0, at_most=1_000_000
     )
     speaker_size: int = _hierarchy(32, "Width of speaker embeddings.", at_least=1, at_most=_WIDEST)
+    background: bool = _hierarchy(True, "Read a dialogue's persona or document before it, where the corpus has them.")
     conditioning: str = _hierarchy(
         "every_step",
         "How context and z reach the decoder: its initial state only, also every step, or through a learned gate.",
@@ -135,6 +136,11 @@ class ModelConfig(Settings):
     @property
     def has_speakers(self) -> bool:
         return self.has_context and self.speakers > 0
+
+    @property
+    def reads_background(self) -> bool:
+        """It is the text of the opening turn, which only a model that writes first turns has."""
+        return self.background and self.has_context and self.score_first_turn
 
     @property
     def attended_tokens(self) -> int:

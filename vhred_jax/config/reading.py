@@ -3,6 +3,7 @@
 import dataclasses
 from functools import partial
 
+from vhred_jax.errors import UserError
 from vhred_jax.settings import Settings, setting
 
 FORMAT_NAMES = (
@@ -45,6 +46,11 @@ class Reading(Settings):
     )
     labels: str = _reading("", "The per-turn fields to read as labels, such as act,emotion.", defines_run=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if ":" in self.labels:
+            raise UserError(f"--labels takes the names of fields. To steer replies, give --label={self.labels}.")
+
     @property
     def label_names(self) -> list[str]:
-        return [name.strip() for name in self.labels.split(",") if name.strip()] if self.labels else []
+        return list(dict.fromkeys(name.strip() for name in self.labels.split(",") if name.strip()))

@@ -88,6 +88,15 @@ class Config(BatchConfig, OptimizerConfig, LossConfig, ModelConfig, DataConfig):
         if self.vectors and self.init_from:
             raise UserError("--vectors and --init_from both set the first embeddings: give one.")
 
+    @property
+    def has_labels(self) -> bool:
+        return self.has_context and bool(self.label_names)
+
+    @property
+    def extras_read(self) -> tuple[bool, bool, bool]:
+        """Whether the model reads a corpus's speakers, its labels and its background."""
+        return self.has_speakers, self.has_labels, self.reads_background
+
     def only(self, kind: type[S]) -> S:
         """The settings of one of the classes that this one joins, such as `ModelConfig`."""
         return kind(**{name: getattr(self, name) for name in kind.declarations()})
@@ -104,6 +113,8 @@ class Config(BatchConfig, OptimizerConfig, LossConfig, ModelConfig, DataConfig):
             "prior_components": ("latent_family", self.latent_family not in ("gaussian", "piecewise", "hybrid")),
             "variance_scale": ("latent_family", self.latent_family != "piecewise" or self.model == "vhcr"),
             "bow_size": ("bow_weight", self.bow_weight > 0),
+            "labels": ("model", self.has_context),
+            "background": ("score_first_turn", self.score_first_turn),
             "speaker_size": ("speakers", self.speakers > 0),
             "speaker_drop": ("speakers", self.speakers > 0),
         }

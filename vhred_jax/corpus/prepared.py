@@ -6,6 +6,7 @@ import functools
 import hashlib
 import itertools
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,6 +27,8 @@ from vhred_jax.corpus.splits import splits_to_make
 from vhred_jax.corpus.tokenizers import END, TOKENIZERS, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.errors import UserError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -221,13 +224,26 @@ def _sha256_of(lines: Iterable[bytes]) -> str:
     return sha256.hexdigest()
 
 
-def prepare(name: str, reading: Reading) -> Prepared:
-    return prepare_source(open_source(name, reading))
+def prepare(name: str, reading: Reading, labels_if_any: str = "") -> Prepared:
+    """`labels_if_any` are read where `reading` names no labels and the source has these."""
+    return _with_labels_if_any(functools.partial(open_source, name), reading, labels_if_any)
 
 
-def prepare_dialogues(dialogues: Dialogues, reading: Reading = Reading()) -> Prepared:
+def prepare_dialogues(dialogues: Dialogues, reading: Reading = Reading(), labels_if_any: str = "") -> Prepared:
     """From a program: lists of turns or records as JSON would have them, or a mapping of split names to those."""
-    return prepare_source(source_in_memory(dialogues, reading))
+    return _with_labels_if_any(functools.partial(source_in_memory, dialogues), reading, labels_if_any)
+
+
+def _with_labels_if_any(open_with: Callable[[Reading], Source], reading: Reading, labels: str) -> Prepared:
+    if reading.labels or not labels:
+        return prepare_source(open_with(reading))
+    source = None
+    try:
+        return prepare_source(source := open_with(dataclasses.replace(reading, labels=labels)))
+    except UserError as error:  # what has been opened is not opened again, as it may be a pipe
+        prepared = prepare_source(dataclasses.replace(source, reading=reading) if source else open_with(reading))
+        log.warning("The data is read without the model's labels: %s", error)
+        return prepared
 
 
 def prepare_source(source: Source) -> Prepared:

@@ -45,8 +45,8 @@ class Record(NamedTuple):
         return {name: list(value) for name in ("distractors", "references") if (value := getattr(self, name))}
 
     def before(self, turn: int) -> "Record":
-        """The context of this turn, with its speaker and labels."""
-        labels = {name: values[: turn + 1] for name, values in self.labels.items()}
+        """The context of this turn, with its speaker. Its labels would give part of it away, and are left out."""
+        labels = {name: values[:turn] for name, values in self.labels.items()}
         return Record(self.turns[:turn], speakers=self.speakers[: turn + 1], labels=labels, background=self.background)
 
     def references_for(self, turn: int) -> list[str]:

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,13 @@ from vhred_jax.corpus.records import Dialogue
 from vhred_jax.corpus.tokenizers import END, Tokenizer
 
 _TURNS_PER_CALL = 50_000  # bounds the Python lists that a tokeniser returns
+
+
+class Openings(NamedTuple):
+    """For each dialogue, the turn that is read before its first: its background, or else an empty one."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +31,8 @@ class TokenCorpus:
     turn_lengths: np.ndarray  # [turns] with the end token
     dialogue_bounds: np.ndarray  # [dialogues + 1] first turn of each dialogue
     turn_speakers: np.ndarray  # [turns] 0 where unknown
+    turn_labels: np.ndarray  # [turns, labels] 0 where unknown or rare; -1 where the source has no such label
+    background: Openings | None = None
 
     @classmethod
     def from_text(cls, dialogues: Sequence[Dialogue], tokenizer: Tokenizer) -> "TokenCorpus":
@@ -39,8 +49,8 @@ class TokenCorpus:
     @classmethod
     def from_lengths(cls, tokens: np.ndarray, turn_tokens: np.ndarray, dialogue_turns: np.ndarray) -> "TokenCorpus":
         """`tokens` has one end token at the back, which keeps every start a valid index even if its turn is empty."""
-        unknown = np.zeros(len(turn_tokens), np.uint8)
-        return cls(tokens, bounds_of(turn_tokens)[:-1], turn_tokens + 1, bounds_of(dialogue_turns), unknown)
+        unknown, no_labels = np.zeros(len(turn_tokens), np.uint8), np.zeros((len(turn_tokens), 0), np.int32)
+        return cls(tokens, bounds_of(turn_tokens)[:-1], turn_tokens + 1, bounds_of(dialogue_turns), unknown, no_labels)
 
     def __len__(self) -> int:
         return len(self.dialogue_bounds) - 1
@@ -92,23 +102,52 @@ class TokenCorpus:
     def spoken_by(self, speakers: np.ndarray) -> "TokenCorpus":
         return dataclasses.replace(self, turn_speakers=speakers)
 
+    def labelled(self, labels: np.ndarray) -> "TokenCorpus":
+        return dataclasses.replace(self, turn_labels=labels)
+
+    def with_background(self, backgrounds: Iterable[Sequence[str]], tokenizer: Tokenizer) -> "TokenCorpus":
+        """Each dialogue's texts become one opening turn."""
+        texts = TokenCorpus.from_text([[" ".join(each)] for each in backgrounds], tokenizer)
+        tokens = np.concatenate([self.tokens, texts.tokens.astype(self.tokens.dtype)])
+        background = Openings(texts.turn_starts + len(self.tokens), texts.turn_lengths)
+        return dataclasses.replace(self, tokens=tokens, background=background)
+
+    @property
+    def openings(self) -> Openings:
+        return self.background or Openings(np.zeros(len(self), np.int64), np.ones(len(self), np.int32))
+
+    def followed_by(self, other: "TokenCorpus") -> "TokenCorpus":
+        """The dialogues of both."""
+        ours, theirs, shift = self.openings, other.openings, len(self.tokens)
+        return TokenCorpus(
+            np.concatenate([self.tokens, other.tokens]),
+            np.concatenate([self.turn_starts, other.turn_starts + shift]),
+            np.concatenate([self.turn_lengths, other.turn_lengths]),
+            np.concatenate([self.dialogue_bounds[:-1], other.dialogue_bounds + self.dialogue_bounds[-1]]),
+            np.concatenate([self.turn_speakers, other.turn_speakers]),
+            np.concatenate([self.turn_labels, other.turn_labels]),
+            Openings(np.r_[ours.starts, theirs.starts + shift], np.r_[ours.lengths, theirs.lengths]),
+        )
+
     def chosen(self, mask: np.ndarray) -> "TokenCorpus":
         """Only the dialogues in `mask`."""
-        return self._view(mask[self.turn_dialogues], bounds_of(np.diff(self.dialogue_bounds)[mask]))
+        return self._view(mask, mask[self.turn_dialogues], bounds_of(np.diff(self.dialogue_bounds)[mask]))
 
     def shortened(self, limit: int) -> "TokenCorpus":
-        """Every turn cut to at most `limit` tokens, its end token among them."""
-        return dataclasses.replace(self, turn_lengths=np.minimum(self.turn_lengths, limit))
+        """Every turn and background cut to at most `limit` tokens, its end token among them."""
+        background = self.background and self.background._replace(lengths=np.minimum(self.background.lengths, limit))
+        return dataclasses.replace(self, turn_lengths=np.minimum(self.turn_lengths, limit), background=background)
 
     def with_openings(self) -> "TokenCorpus":
-        """An empty turn before each dialogue, which makes its first turn a reply like any other."""
-        firsts = self.dialogue_bounds[:-1]
+        """With its opening before each dialogue, which makes its first turn a reply like any other."""
+        firsts, openings = self.dialogue_bounds[:-1], self.openings
         return TokenCorpus(
             self.tokens,
-            np.insert(self.turn_starts, firsts, 0),
-            np.insert(self.turn_lengths, firsts, 1),
+            np.insert(self.turn_starts, firsts, openings.starts),
+            np.insert(self.turn_lengths, firsts, openings.lengths),
             self.dialogue_bounds + np.arange(len(self) + 1),
             np.insert(self.turn_speakers, firsts, 0),
+            np.insert(self.turn_labels, firsts, 0, axis=0),
         )
 
     def blocks(self, turns: int) -> Iterator["TokenCorpus"]:
@@ -117,7 +156,7 @@ class TokenCorpus:
         while first < len(self):
             stop = min(int(np.searchsorted(self.dialogue_bounds, self.dialogue_bounds[first] + turns)), len(self))
             bounds = self.dialogue_bounds[first : stop + 1]
-            yield self._view(slice(bounds[0], bounds[-1]), bounds - bounds[0])
+            yield self._view(slice(first, stop), slice(bounds[0], bounds[-1]), bounds - bounds[0])
             first = stop
 
     @functools.cached_property
@@ -130,16 +169,19 @@ class TokenCorpus:
         return np.array(checksums, np.uint32)
 
     def token_counts(self, size: int) -> np.ndarray:
-        """[size] how often each token occurs, end tokens included."""
+        """[size] how often each token occurs in the turns, end tokens included."""
         counts = np.zeros(size, np.int64)
-        for start in range(0, len(self.tokens), 2**20):  # bincount would widen all tokens to 64 bits at once
-            counts += np.bincount(self.tokens[start : start + 2**20], minlength=size)
+        tokens = self.tokens[: self.background.starts[0]] if self.background else self.tokens
+        for start in range(0, len(tokens), 2**20):  # bincount would widen all tokens to 64 bits at once
+            counts += np.bincount(tokens[start : start + 2**20], minlength=size)
         counts[END] = len(self.turn_lengths)
         return counts
 
-    def _view(self, turns: np.ndarray | slice, bounds: np.ndarray) -> "TokenCorpus":
+    def _view(self, dialogues: np.ndarray | slice, turns: np.ndarray | slice, bounds: np.ndarray) -> "TokenCorpus":
         starts, lengths = self.turn_starts[turns], self.turn_lengths[turns]
-        return TokenCorpus(self.tokens, starts, lengths, bounds, self.turn_speakers[turns])
+        background = self.background and Openings(*(each[dialogues] for each in self.background))
+        speakers, labels = self.turn_speakers[turns], self.turn_labels[turns]
+        return TokenCorpus(self.tokens, starts, lengths, bounds, speakers, labels, background)
 
 
 def bounds_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

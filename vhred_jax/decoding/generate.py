@@ -22,6 +22,7 @@ class Generated(NamedTuple):
     given: list[str]  # the replies that z was taken from
     continuations: list[Dialogue]  # for each sample, its turns
     nats: list[float | None]  # for each sample from beam search, -log p(continuation | context, z)
+    labels: list[dict[str, str]]  # for each sample, those under which its first turn was written
 
     @property
     def replies(self) -> list[str]:
@@ -32,6 +33,8 @@ class Generated(NamedTuple):
         line: dict[str, object] = {"context": self.context, "replies": self.replies}
         if self.given:
             line["given"] = self.given
+        if any(self.labels):
+            line["labels"] = self.labels
         if len(self.continuations[0]) > 1:
             line["continuations"] = self.continuations
         return json_line(line)
@@ -47,11 +50,11 @@ def generate(
     writer.check(decoding)
     if z is not None:
         z = _checked_z(writer, z, len(dialogues := list(dialogues)), decoding)
-    done = 0
-    for block in _blocks(dialogues, max(1, _BLOCK_REPLIES * writer.breadth // decoding.samples), writer.breadth):
+    done, fields, per_context = 0, writer.trained.fields, decoding.samples * decoding.candidates
+    for block in _blocks(dialogues, max(1, _BLOCK_REPLIES * writer.breadth // per_context), writer.breadth):
         parted = [_parted(writer, each.turns, place, decoding) for place, each in enumerate(block, done)]
         contexts = [context for context, _ in parted]
-        corpus, turns_before = writer.tokenized(each.turns for each in block), np.array(list(map(len, contexts)))
+        corpus, turns_before = writer.trained.tokenized(block), np.array(list(map(len, contexts)))
         repliers, partners = _speakers(writer, block, contexts)
         queries = Queries(
             dialogue=np.arange(len(block)),
@@ -59,10 +62,12 @@ def generate(
             speaker=repliers,
             turn=corpus.dialogue_bounds[:-1] + turns_before if decoding.given_replies else np.full(len(block), -1),
             identity=identities_of(("".join(each[-1:]) for each in contexts), done),
+            labels=_labels(writer, block, contexts),
         )
         written = writer.replies(corpus, queries, decoding, partners, None if z is None else z[done:])
         for (context, own), replies in zip(parted, written, strict=True):
-            yield Generated(context, own, [each.turns for each in replies], [each.nats for each in replies])
+            labels = [fields.label_names(each.labels) for each in replies]
+            yield Generated(context, own, [each.turns for each in replies], [each.nats for each in replies], labels)
         done += len(block)
 
 
@@ -96,10 +101,22 @@ def _parted(writer: Writer, dialogue: Dialogue, place: int, decoding: Decoding) 
 
 def _speakers(writer: Writer, records: list[Record], contexts: list[Dialogue]) -> np.ndarray:
     """[2, contexts] who speaks next, and who after that."""
-    if not (cast := writer.trained.cast).names:
+    if not (speakers := writer.trained.fields.speakers).names:
         return np.zeros((2, len(records)), np.int32)
     pairs = list(zip(records, map(len, contexts), strict=True))
-    return np.stack([cast.numbers(record.speaker_at(turn + ahead) for record, turn in pairs) for ahead in (0, 1)])
+    return np.stack([speakers.numbers(record.speaker_at(turn + ahead) for record, turn in pairs) for ahead in (0, 1)])
+
+
+def _labels(writer: Writer, records: list[Record], contexts: list[Dialogue]) -> np.ndarray:
+    """[contexts, labels] those that the records list for the turn after their context."""
+    fields = writer.trained.fields
+    if not fields.labels:
+        return np.zeros((len(records), 0), np.int32)
+    rows = []
+    for record, turn in zip(records, map(len, contexts), strict=True):
+        listed = {name: values[turn] for name, values in record.labels.items() if len(values) > turn}
+        rows.append(fields.label_numbers({name: listed[name] for name in fields.labels if listed.get(name)}))
+    return np.stack(rows)
 
 
 def _blocks(dialogues: Iterable[Given], most: int, breadth: int) -> Iterator[list[Record]]:

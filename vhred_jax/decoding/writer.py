@@ -1,15 +1,15 @@
 """Places in dialogues in, replies as text out: the host's side of decoding."""
 
 import dataclasses
-import difflib
+import functools
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from vhred_jax.arrays import Params
+from vhred_jax.arrays import Array, Params
 from vhred_jax.batching.queries import Queries
 from vhred_jax.batching.tuning import CPU, Tuning
 from vhred_jax.config import Decoding
@@ -17,12 +17,14 @@ from vhred_jax.corpus.records import Dialogue, Record
 from vhred_jax.corpus.tokenizers import END
 from vhred_jax.corpus.tokens import TokenCorpus
 from vhred_jax.decoding.beam import BeamSearch
+from vhred_jax.decoding.labels import drawn_labels
 from vhred_jax.decoding.pool import work_through
+from vhred_jax.decoding.reranking import MOST_OTHER_TURNS, OTHER_CONTEXTS, mutual_information_scores
 from vhred_jax.decoding.sampling import Sampling
 from vhred_jax.decoding.stepping import Job, ReplyIdentity, ReplySettings, Requests, Stepping, Written
 from vhred_jax.errors import UserError
 from vhred_jax.kernels.rows import rows_of
-from vhred_jax.model.base import BaseModel
+from vhred_jax.model.base import BaseModel, Inferred
 from vhred_jax.model.terms import Context
 from vhred_jax.runs.trained import TrainedModel
 
@@ -44,6 +46,7 @@ _COMPILED_IN = (
 class Reply(NamedTuple):
     turns: Dialogue  # as many as `Decoding.turns`
     nats: float | None  # from beam search: the sum of each turn's -log p(turn | context, z)
+    labels: tuple[int, ...] = ()  # under which the first turn was written; see `TurnFields.label_names`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,14 +84,11 @@ class Writer:
             raise UserError(f"--latent and --latent_temperature have no meaning here: an {config.model} has no z.")
         if decoding.min_length > usable and (decoding.no_repeat_ngram or not usable):
             raise UserError(f"This model has too few tokens ({usable}) for --min_length={decoding.min_length}.")
-        if decoding.speaker and decoding.speaker not in (known := self.trained.cast.names):
-            if not known:
+        if decoding.speaker:
+            if not self.trained.fields.speakers.names:
                 raise UserError("--speaker has no meaning here: this run was trained without --speakers.")
-            by_lower = {name.lower(): repr(name) for name in known}
-            close = ", ".join(
-                by_lower[each] for each in difflib.get_close_matches(decoding.speaker.lower(), by_lower, cutoff=0)
-            )
-            raise UserError(f"This run knows no speaker {decoding.speaker!r}. The nearest names are {close}.")
+            self.trained.fields.speakers.known_number(decoding.speaker, "speaker")
+        self.trained.fields.label_numbers(decoding.labels)
 
     def replies(
         self,
@@ -103,17 +103,46 @@ class Writer:
         `partners` are the speakers of every second turn of a continuation. `z` [queries, latent] replaces the draws.
         """
         partners = np.zeros_like(queries.speaker) if partners is None else partners
-        total = len(queries.turn) * decoding.samples
+        per_query = decoding.samples * decoding.candidates
+        total = len(queries.turn) * per_query
         shape = PoolShape.choose(total, decoding, self._runner.tuning)
         replies: list[Reply] = []
         for start in range(0, total, batch := shape.capacity * len(self._runner.devices)):
-            row, sample = np.divmod(np.arange(start, min(start + batch, total)), decoding.samples)
+            row, sample = np.divmod(np.arange(start, min(start + batch, total)), per_query)
             requests = self.requests(corpus, queries, row, sample, decoding)
             if z is not None:
                 requests = requests._replace(z=z[row])
-            speakers = (self._speakers(queries, decoding)[row], partners[row])
+            speakers = (self._steered(queries, decoding).speaker[row], partners[row])
             replies += self.write(requests, speakers, decoding, shape)
-        return [replies[start : start + decoding.samples] for start in range(0, total, decoding.samples)]
+        replies = self.best_of(replies, corpus, queries, decoding)
+        return [replies[start : start + decoding.samples] for start in range(0, len(replies), decoding.samples)]
+
+    def best_of(
+        self,
+        replies: list[Reply],
+        corpus: TokenCorpus,
+        queries: Queries,
+        decoding: Decoding,
+        earlier: Context | None = None,
+    ) -> list[Reply]:
+        """The best of each `decoding.candidates` replies in a row. Every query has equally many."""
+        if decoding.candidates == 1:
+            return replies
+        row = np.arange(len(replies)) // (len(replies) // len(queries.turn))
+        labels = np.array([each.labels for each in replies], np.int32)
+        places = self._steered(queries, decoding).chosen(row)._replace(labels=labels)
+        candidates, others = self.tokenized(each.turns for each in replies), self.other_contexts
+        scores = mutual_information_scores(self._runner, corpus, places, candidates, others, decoding, earlier)
+        best = scores.reshape(-1, decoding.candidates).argmax(axis=1)
+        return [replies[group * decoding.candidates + place] for group, place in enumerate(best)]
+
+    @functools.cached_property
+    def other_contexts(self) -> TokenCorpus:
+        """A fixed sample of the model's own dialogues, so that p(reply) depends on no input and needs no corpus."""
+        start = self.tokenized([[] if self._runner.config.score_first_turn else [""]])
+        decoding = Decoding(samples=OTHER_CONTEXTS, turns=MOST_OTHER_TURNS, min_length=0)
+        (written,) = self.replies(start, Queries.after(start, identities_of([""], 0)), decoding)
+        return self.tokenized(each.turns[: 1 + number % MOST_OTHER_TURNS] for number, each in enumerate(written))
 
     def requests(
         self,
@@ -123,21 +152,31 @@ class Writer:
         sample: np.ndarray,
         decoding: Decoding,
         earlier: Context | None = None,
+        seeds: np.ndarray | None = None,
     ) -> Requests:
-        """These samples of these queries, in order. Where z is taken from replies, they begin at a query's `turn`."""
+        """These samples of these queries, in order. Where z is taken from replies, they begin at a query's `turn`.
+
+        `seeds` [replies] take the place of `decoding.seed`, for all but VHCR's g.
+        """
         identity = ReplyIdentity(*np.array([*queries.identity[row].T, sample, np.zeros_like(sample)], np.uint32))
-        queries = queries._replace(speaker=self._speakers(queries, decoding))
+        queries, settings = self._steered(queries, decoding), ReplySettings.of(decoding, len(sample))
+        if seeds is not None:
+            settings = settings._replace(seed=seeds.astype(np.uint32))
         if self._runner.config.has_conversation_latent:  # each sample draws its own g, and so has its own context
             queries, row = queries.chosen(row)._replace(identity=np.stack(identity, axis=1)), np.arange(len(row))
         else:
             queries, row = queries.chosen(slice(row[0], row[-1] + 1)), row - row[0]
         g_temperature = decoding.latent_temperature if decoding.latent == "prior" else 0.0
-        context, prior, posterior = rows_of(
-            self._runner.read(corpus, queries, decoding.seed, g_temperature, earlier), row
+        read = functools.partial(
+            self._runner.read, corpus, seed=decoding.seed, g_temperature=g_temperature, earlier=earlier
         )
-        settings = ReplySettings.of(decoding, len(sample))
+        if decoding.latent == "prior":
+            context, prior, posterior = _with_drawn_labels(read, queries, row, (settings.seed, *identity))
+        else:  # with the likeliest labels
+            context, prior, posterior = rows_of(read(queries), row)
         if decoding.latent != "interpolate":
             return Requests(context, posterior if decoding.latent == "posterior" else prior, identity, settings)
+        assert posterior is not None
         other = rows_of(self._runner.read(corpus, queries._replace(turn=queries.turn + 1)).posterior, row)
         share = (sample[:, None] / (decoding.samples - 1)).astype(np.float32)
         return Requests(
@@ -147,27 +186,37 @@ class Writer:
     def write(
         self, requests: Requests, speakers: Sequence[np.ndarray], decoding: Decoding, shape: PoolShape
     ) -> list[Reply]:
-        """Turn after turn, each read back as text like any other turn, and each with a new z from the prior."""
+        """Turn after turn, each read back as text like any other turn, and each with new labels and z."""
         turns: list[list[str]] = []
         nats = []
+        first_labels, count = requests.context.labels, len(requests.identity.place)
+        labels = [()] * count if first_labels is None else list(map(tuple, first_labels.values.tolist()))
         for turn in range(decoding.turns):
             if turn:
                 corpus = self.tokenized([text] for text in turns[-1])
                 queries = Queries.after(corpus, np.zeros((len(corpus), 2)))._replace(speaker=speakers[turn % 2])
-                context, prior, _ = self._runner.read(corpus, queries, earlier=requests.context)
                 identity = requests.identity._replace(turn=requests.identity.turn + 1)
+                read = functools.partial(self._runner.read, corpus, earlier=requests.context)
+                noise = (requests.settings.seed, *identity)
+                context, prior, _ = _with_drawn_labels(read, queries, np.arange(count), noise)
                 requests = Requests(context, prior, identity, requests.settings)
             written = self._search(requests, decoding, shape)
             rows = zip(written.tokens, (written.tokens == END).argmax(axis=1).tolist(), strict=True)
             turns.append([self.trained.tokenizer.decode(ids[:length].tolist()) for ids, length in rows])
             nats.append(written.nats)
         totals = np.sum(nats, axis=0).tolist() if decoding.method == "beam" else [None] * len(turns[0])  # type: ignore[arg-type]
-        return list(map(Reply, map(list, zip(*turns, strict=True)), totals))
+        return list(map(Reply, map(list, zip(*turns, strict=True)), totals, labels))
 
-    def _speakers(self, queries: Queries, decoding: Decoding) -> np.ndarray:
-        if not decoding.speaker:
-            return queries.speaker
-        return np.full_like(queries.speaker, self.trained.cast.numbers([decoding.speaker])[0])
+    def _steered(self, queries: Queries, decoding: Decoding) -> Queries:
+        """With the speaker and labels that `decoding` names, in place of their own."""
+        fields = self.trained.fields
+        if decoding.speaker:
+            number = fields.speakers.known_number(decoding.speaker, "speaker")
+            queries = queries._replace(speaker=np.full(len(queries.speaker), number, np.int32))
+        if decoding.labels:
+            numbers = fields.label_numbers(decoding.labels)
+            queries = queries._replace(labels=np.where(numbers >= 0, numbers, queries.labels))
+        return queries
 
     def _search(self, requests: Requests, decoding: Decoding, shape: PoolShape) -> Written:
         """The requests are dealt to the devices like cards."""
@@ -181,6 +230,17 @@ class Writer:
         written = runner.run(search, runner.dealt(jobs), way, shape, self.trained.tokenizer.size)
         row, device = np.divmod(np.arange(count), len(runner.devices))
         return rows_of(jax.device_get(written), (device, row))
+
+
+def _with_drawn_labels(
+    read: Callable[[Queries], Inferred], queries: Queries, row: np.ndarray, identity: Sequence[Array]
+) -> Inferred:
+    """A row for each reply. The prior of z depends on the labels, so it is read again once they are drawn."""
+    inferred = rows_of(read(queries), row)
+    if (queries.labels >= 0).all():
+        return inferred
+    labels = drawn_labels(queries.labels[row], inferred.context.labels.log_prior, identity)
+    return read(queries.chosen(row)._replace(labels=labels))
 
 
 def identities_of(last_turns: Iterable[str], first_place: int) -> np.ndarray:

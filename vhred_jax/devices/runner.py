@@ -56,7 +56,21 @@ class Runner:
         earlier: Context | None = None,
     ) -> Inferred:
         """Each query's context, prior and posterior. With `earlier`, the dialogues go on from those contexts."""
+        return self._by_query(read_batch, self.batcher(False, 1, g_temperature), corpus, queries, seed, earlier)
 
+    def bounds(self, corpus: TokenCorpus, queries: Queries, seed: int, earlier: Context | None = None) -> np.ndarray:
+        """[queries] each reply's negative ELBO under one draw."""
+        return self._by_query(bound_batch, self.batcher(True, 1, 0.0), corpus, queries, seed, earlier)
+
+    def _by_query(
+        self,
+        function: Callable[..., PyTree],
+        batcher: QueryBatcher,
+        corpus: TokenCorpus,
+        queries: Queries,
+        seed: int,
+        earlier: Context | None,
+    ) -> PyTree:
         def continued(chunk: slice, batch: Batch) -> Batch:
             """Fresh dialogues get a state too, so that one program serves both."""
             dialogues = dialogues_of(queries.chosen(chunk), len(batch.replies.turn))
@@ -67,11 +81,11 @@ class Runner:
             )
             return batch._replace(carried=Carried(state, np.full(len(dialogues), earlier is not None)))
 
-        def started() -> Iterator[tuple[list[slice], Inferred]]:
+        def started() -> Iterator[tuple[list[slice], PyTree]]:
             recent = None if earlier is None else np.asarray(earlier.recent)
-            for batches in self.batcher(False, 1, g_temperature).rounds(corpus, queries, len(self.devices), recent):
+            for batches in batcher.rounds(corpus, queries, len(self.devices), recent):
                 shards = self.dealt([(continued(*each), np.uint32(seed)) for each in batches])
-                yield [chunk for chunk, _ in batches], self.run(read_batch, shards)
+                yield [chunk for chunk, _ in batches], self.run(function, shards)
 
         return joined(
             rows_of(readings, (device, slice(chunk.stop - chunk.start)))
@@ -83,6 +97,12 @@ class Runner:
 def read_batch(model: BaseModel, params: Params, shard: tuple[Batch, jax.Array]) -> Inferred:
     batch, seed = shard
     return model.apply({"params": params}, batch, root_key(seed), method="read")  # type: ignore[return-value]
+
+
+def bound_batch(model: BaseModel, params: Params, shard: tuple[Batch, jax.Array]) -> jax.Array:
+    batch, seed = shard
+    terms: PyTree = model.apply({"params": params}, batch, root_key(seed))
+    return terms.reconstruction + terms.kl
 
 
 def joined(trees: Iterator[PyTree] | Sequence[PyTree]) -> PyTree:

@@ -18,6 +18,9 @@ MAIN_METRICS = (
     "kl_nats_per_reply",
     "latent_gain_nats_per_reply",
     "active_units",
+    "label_accuracy",
+    "label_obedience",
+    "label_recognition",
     "bleu",
     "embedding_average",
     "length_words",
@@ -109,6 +112,25 @@ GROUPS: dict[str, dict[str, Metric]] = {
             "MI", "nats", None, "Mutual information of z with the reply and its context."
         ),
     },
+    "Labels": {
+        **_likelihoods("given_labels_", "Given-label ", "the true replies when the model is told their labels"),
+        "label_kl_nats_per_reply": Metric(
+            "Label KL", "nats per reply", None, "What the bound pays for inferring a reply's labels from its text."
+        ),
+        "label_nats": Metric("Label NLL", "nats per label", "lower", "The cost of a true label, given the context."),
+        "label_accuracy": Metric(
+            "Label acc.", "0 to 1", "higher", "How often the likeliest label given the context is the true one."
+        ),
+        "label_majority_share": Metric(
+            "Majority", "0 to 1", None, "The accuracy of always predicting the commonest value in training."
+        ),
+        "label_obedience": Metric(
+            "Obedience", "0 to 1", "higher", "How often a classifier finds in a reply the label that it was given."
+        ),
+        "label_recognition": Metric(
+            "Recognition", "0 to 1", None, "How often the same classifier finds the true label of a real reply."
+        ),
+    },
     "Similarity to the true reply": {
         "bleu": Metric("BLEU", "0 to 100", "higher", "Corpus BLEU of the generated replies, by sacrebleu."),
         "multi_bleu_precision": Metric(
@@ -152,22 +174,32 @@ METRICS = {name: metric for group in GROUPS.values() for name, metric in group.i
 
 def describe(name: str) -> Metric:
     """A metric that someone added to the code and not to this file is shown under its name."""
-    return METRICS.get(name) or Metric(name, "", None, "")
+    base, _, detail = name.partition(":")  # as in label_obedience:act:question
+    if base not in METRICS:
+        return Metric(name, "", None, "")
+    return METRICS[base]._replace(label=f"{METRICS[base].label} {detail}".strip())
 
 
 def grouped(names: Sequence[str]) -> dict[str, list[str]]:
     """The groups that hold any of these metrics."""
-    groups = {title: [name for name in group if name in names] for title, group in GROUPS.items()}
-    groups["Other"] = [name for name in names if name not in METRICS]
+    groups = {
+        title: [name for base in group for name in names if _base_of(name) == base] for title, group in GROUPS.items()
+    }
+    groups["Other"] = [name for name in names if _base_of(name) not in METRICS]
     return {title: members for title, members in groups.items() if members}
+
+
+def _base_of(name: str) -> str:
+    return name.partition(":")[0]
 
 
 def checked_names(given: str | Sequence[str]) -> list[str]:
     """The names in `--metrics`, or in a list."""
     parts = given.split(",") if isinstance(given, str) else given
-    names = list(dict.fromkeys(part.strip().lower() for part in parts if part.strip()))
+    split = [part.strip().partition(":") for part in parts if part.strip()]
+    names = list(dict.fromkeys(base.lower() + colon + detail for base, colon, detail in split))
     for name in names:
-        if name != ALL and name not in METRICS:
+        if name != ALL and _base_of(name) not in METRICS:
             similar = difflib.get_close_matches(name, METRICS)
             advice = f"Did you mean {' or '.join(similar)}?" if similar else f"The metrics are {', '.join(METRICS)}."
             raise UserError(f"--metrics names {name!r}, which is not a metric. {advice}")

@@ -48,6 +48,7 @@ def score_turns(scorer: Scorer, corpus: TokenCorpus, chosen: np.ndarray) -> Turn
         reconstruction=by_turn(whole.reconstruction, beginning.weighted - beginning.kl),
         kl=by_turn(whole.kl, beginning.kl),
         conversation_kl=by_turn(whole.conversation_kl, beginning.conversation_kl),
+        label_kl=by_turn(whole.label_kl, beginning.label_kl),
         weighted=by_turn(whole.weighted, beginning.weighted),
     ).chosen(chosen)
 

@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from vhred_jax.config import Decoding, ModelConfig, Scoring
+from vhred_jax.corpus.label_classifier import LabelClassifier
 from vhred_jax.corpus.tokenizers import UNKNOWN
 from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
 from vhred_jax.corpus.words import count_words
 from vhred_jax.decoding.writer import Writer
-from vhred_jax.evaluation import model_metrics
+from vhred_jax.evaluation import catalog, label_metrics, model_metrics
 from vhred_jax.evaluation.estimates import Aggregator, Evaluation, Statistic, estimate, fingerprint
 from vhred_jax.evaluation.likelihood import TurnScores
 from vhred_jax.evaluation.model_pass import ModelPass
@@ -24,9 +25,17 @@ _VHCR_CAVEAT = "VHCR's likelihoods of replies are estimates and no bounds, so co
 
 
 def evaluate(
-    writer: Writer, selection: Selection, scoring: Scoring, decoding: Decoding, word_data: WordData | None
+    writer: Writer,
+    selection: Selection,
+    scoring: Scoring,
+    decoding: Decoding,
+    word_data: WordData | None,
+    classifier: LabelClassifier | None = None,
 ) -> Evaluation:
-    """On dialogues of two turns or more. Without `word_data`, no replies are generated."""
+    """On dialogues of two turns or more. Without `word_data`, no replies are generated.
+
+    `classifier` judges whether replies obey their labels.
+    """
     trained, records, config = writer.trained, selection.records, writer.trained.model.config
     writer.check(decoding)
     corpus = trained.tokenized(records)
@@ -36,9 +45,13 @@ def evaluate(
     turns, all_scores = np.flatnonzero(found.scored_in(corpus)), TurnScores.joined(found.scores)
     dialogues = fingerprint([[[" ".join(turn.split()) for turn in each.turns], each.extras] for each in records])
     plain = Aggregator(corpus.turn_dialogues[turns], len(records), {"data": dialogues, "last": scoring.last_turn_only})
-    speakers = [each.speaker_names for each in records] if config.has_speakers else []
-    if is_told_speakers := any(map(any, speakers)):  # which makes it an easier task
+    told = []  # each makes it an easier task
+    if config.has_speakers and any(map(any, speakers := [each.speaker_names for each in records])):
         plain = plain.given(speakers=fingerprint(speakers))
+        told.append("who speaks each turn")
+    if config.reads_background and any(backgrounds := [list(each.background) for each in records]):
+        plain = plain.given(background=fingerprint(backgrounds))
+        told.append("each dialogue's background")
     sampled = plain.given(samples=scoring.importance_samples, seed=scoring.seed)
     tokenizer = hashlib.sha256(trained.tokenizer.to_bytes()).hexdigest()
     replies, scores = turns[all_scores.is_reply], all_scores.chosen(all_scores.is_reply)
@@ -58,7 +71,7 @@ def evaluate(
         "step": trained.step,
         "parameters": sum(each.size for each in jax.tree.leaves(trained.params)),
         "parameters_sha256": trained.parameters_sha256,
-        "importance_samples": scoring.importance_samples if config.has_latent else None,
+        "importance_samples": scoring.importance_samples if found.draws_samples else None,
         "dialogues": len(records),
         "replies": len(replies),
         "tokens": int(scores.tokens.sum()),
@@ -71,8 +84,8 @@ def evaluate(
     }
     if config.has_conversation_latent:
         facts["caveat"] = _VHCR_CAVEAT
-    if is_told_speakers:
-        facts["side_information"] = "who speaks each turn"
+    if told:
+        facts["side_information"] = " and ".join(told)
     unseen = by_token.chosen(is_unseen).given(seen=np.flatnonzero(selection.seen).tolist())
     whole = sampled.chosen(in_whole).given(tokenizer=tokenizer)
     ranked = dataclasses.replace(sampled, owners=np.flatnonzero([bool(each.distractors) for each in records]))
@@ -87,6 +100,18 @@ def evaluate(
         "shuffled_context_loss_nats_per_reply": by_reply.mean(np.concatenate(found.shuffled)),
         **model_metrics.recall_statistics(ranked, np.array(found.ranks)),
     }
+    no_replies = np.arange(0)
+    statistics |= dict.fromkeys(catalog.GROUPS["Labels"], by_reply.chosen(no_replies).mean(no_replies))
+    if trained.fields.labels:
+        statistics["label_kl_nats_per_reply"] = by_reply.given(labels=trained.fields.label_values).mean(scores.label_kl)
+        labelled = label_metrics.LabelledReplies(writer, corpus, records, replies, plain.chosen(all_scores.is_reply))
+        if found.given_labels:
+            given = TurnScores.joined(found.given_labels).chosen(all_scores.is_reply)
+            by_labels = by_token.given(labels=labelled.fingerprint)
+            statistics |= model_metrics.likelihood_statistics(by_labels, given, "given_labels_")
+            statistics |= labelled.prediction_statistics()
+        if classifier:
+            statistics |= labelled.obedience_statistics(classifier, decoding)
     if word_data:
         references = [records[dialogue].references_for(number) for dialogue, number in places]
         by_context = plain.chosen(all_scores.is_reply).given(decoding=vars(decoding))

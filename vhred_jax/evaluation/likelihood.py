@@ -30,6 +30,7 @@ class TurnScores(NamedTuple):
     reconstruction: np.ndarray  # R: -log p(turn | context, z), averaged over z from the posterior
     kl: np.ndarray  # K
     conversation_kl: np.ndarray  # the part of K that is for VHCR's g
+    label_kl: np.ndarray  # the part of K that is for the labels
     weighted: np.ndarray  # the importance-weighted estimate of -log p(turn | context)
     first_bound: np.ndarray  # R + K under the first draw of z alone
     latent_gain: np.ndarray  # how much R grows when z comes from the prior
@@ -41,6 +42,10 @@ class TurnScores(NamedTuple):
     @classmethod
     def joined(cls, blocks: Iterable["TurnScores"]) -> "TurnScores":
         return joined(list(blocks))
+
+    @property
+    def latent_kl(self) -> np.ndarray:
+        return self.kl - self.label_kl
 
     def chosen(self, rows: np.ndarray | slice) -> "TurnScores":
         return rows_of(self, rows)
@@ -58,6 +63,7 @@ class _Costs(NamedTuple):
     reconstruction: Annotated[Array, "samples replies"]
     kl: Annotated[Array, "samples replies"]
     log_ratio: Annotated[Array, "samples replies"]
+    label_kl: Annotated[Array, "samples replies"] | None
 
 
 class _Latent(NamedTuple):
@@ -90,7 +96,8 @@ def score_batch(model: BaseModel, params: Params, shard: tuple[Batch, Draws], dr
             kl_by_dimension=nothing if terms.kl_by_dimension is None else terms.kl_by_dimension,
             posterior=terms.posterior,
         )
-        return _Costs(terms.reconstruction, terms.kl, terms.log_ratio), latent
+        label_kl = terms.labels.kl if terms.labels else None
+        return _Costs(terms.reconstruction, terms.kl, terms.log_ratio, label_kl), latent
 
     if len(draws.number) == 1:
         costs, latent = forward(draws.number[0], draws.from_prior[0])
@@ -108,6 +115,7 @@ class Scorer:
     samples: int
     gain_samples: int = 0
     on_tokens: Callable[[int], object] | None = None
+    given_labels: bool = False  # score p(reply | context, its true labels), where otherwise they are weighted out
 
     def score(self, corpus: TokenCorpus, queries: Queries, whole_dialogues: bool = False) -> TurnScores:
         """Each reply given the turns before it alone. For VHCR, that is under the mean of the g that they imply.
@@ -116,6 +124,8 @@ class Scorer:
         dialogue's start, since only those can be weighted.
         """
         runner, passes = self.runner, self.passes()
+        if self.given_labels:
+            queries = queries._replace(labels=corpus.turn_labels[queries.turn])
         batcher = runner.batcher(True, len(passes[0].number), None if whole_dialogues else 0.0)
         on_devices = [runner.dealt([each]) for each in passes]
 
@@ -137,7 +147,10 @@ class Scorer:
 
     def passes(self) -> list[Draws]:
         """All the draws, in passes of one size. Spare places have the number -1."""
-        samples, gain_samples = (self.samples, self.gain_samples) if self.runner.config.has_latent else (1, 0)
+        samples, gain_samples = self.samples, self.gain_samples
+        if not self.runner.config.has_latent:
+            draws_labels = self.runner.model.label_sizes and not self.given_labels
+            samples, gain_samples = samples if draws_labels else 1, 0
         count = -(-(samples + gain_samples) // self.runner.tuning.samples_at_once)
         spare = np.full(-(samples + gain_samples) % count, -1)
         number = np.concatenate([np.arange(samples), np.arange(gain_samples), spare], dtype=np.int32).reshape(count, -1)
@@ -151,12 +164,18 @@ class _Sums:
     def __init__(self, scorer: Scorer, corpus: TokenCorpus, queries: Queries, whole_dialogues: bool) -> None:
         self._scorer, self._queries, self._whole_dialogues = scorer, queries, whole_dialogues
         self._tokens, self._is_reply = corpus.turn_lengths[queries.turn], queries.turns_before > 0
-        self._reconstruction, self._kl, self._gain = np.zeros((3, len(self._tokens)))
+        self._reconstruction, self._kl, self._label_kl, self._gain = np.zeros((4, len(self._tokens)))
         self._weights = ImportanceWeights()
 
     def add(self, draws: Draws, costs: _Costs, latent: _Latent | None) -> None:
         scorer, replies = self._scorer, slice(len(self._tokens))
-        reconstruction, kl, log_ratio = (np.asarray(each[:, replies], float) for each in costs)
+        reconstruction, kl, log_ratio = (np.asarray(each[:, replies], float) for each in costs[:3])
+        if costs.label_kl is not None:
+            label_kl = np.asarray(costs.label_kl[:, replies], float)
+            if scorer.given_labels:
+                kl, log_ratio = kl - label_kl, log_ratio - label_kl
+            else:
+                self._label_kl += label_kl[~draws.from_prior].sum(axis=0)
         if latent is not None:
             self._latent, self._first_bound = rows_of(latent, replies), reconstruction[0] + kl[0]
         own, is_used = ~draws.from_prior, draws.number >= 0
@@ -178,6 +197,7 @@ class _Sums:
             reconstruction=self._running(self._reconstruction / samples),
             kl=self._running(self._kl / samples),
             conversation_kl=self._running(latent.conversation_kl.astype(float)),
+            label_kl=self._running(self._label_kl / samples),
             weighted=self._weights.nats,
             first_bound=self._first_bound,
             latent_gain=self._gain / max(self._scorer.gain_samples, 1),

@@ -35,7 +35,7 @@ def latent_statistics(aggregator: Aggregator, scores: TurnScores, seed: int) -> 
         return aggregator.of(count_active, 1.0, *means.T, *means.T**2)
 
     return {
-        "kl_nats_per_reply": aggregator.mean(scores.kl),
+        "kl_nats_per_reply": aggregator.mean(scores.latent_kl),
         "latent_gain_nats_per_reply": aggregator.mean(scores.latent_gain),
         "active_units": active(scores.mean_shift),
         "active_units_of_posterior_mean": active(scores.posterior_mean),

@@ -24,9 +24,15 @@ class ModelPass:
         self._writer, self._scoring, self._decoding = writer, scoring, decoding
         self._trained, self._config = writer.trained, writer.trained.model.config
         self.scores: list[TurnScores] = []
+        self.given_labels: list[TurnScores] = []  # the same with true labels given, if all dialogues have them
         self.shuffled: list[np.ndarray] = []  # how much each reply's bound grows after another's context
         self.ranks: list[int] = []  # of each dialogue with distractors
         self.replies: list[list[str]] = []  # generated for each reply's context
+
+    @property
+    def draws_samples(self) -> bool:
+        """Whether there is a latent or a label to weight out."""
+        return self._config.has_latent or bool(self._trained.fields.labels)
 
     def scored_in(self, corpus: TokenCorpus) -> np.ndarray:
         """[turns] which are scored."""
@@ -35,13 +41,14 @@ class ModelPass:
 
     def run(self, corpus: TokenCorpus, records: list[Record]) -> None:
         require_short_dialogues(self._config, corpus, self._scoring.last_turn_only)
-        samples, gain_samples = 1, 0
-        if self._config.has_latent:
-            samples = self._scoring.importance_samples
-            gain_samples = min(samples, _GAIN_SAMPLES)
+        samples = self._scoring.importance_samples if self.draws_samples else 1
+        gain_samples = min(samples, _GAIN_SAMPLES) if self._config.has_latent else 0
+        has_labels = corpus.turn_labels.size > 0 and corpus.turn_labels.min() >= 0
+        given_samples = (samples if self._config.has_latent else 1) if has_labels else 0
         scored, last = corpus.turn_lengths * self.scored_in(corpus), corpus.turn_lengths[corpus.dialogue_bounds[1:] - 1]
         candidates = [len(each.distractors) + bool(each.distractors) for each in records]
-        work = (samples + gain_samples + 1) * int(scored.sum()) + samples * int(last @ candidates)  # an estimate
+        passes = samples + gain_samples + given_samples + 1
+        work = passes * int(scored.sum()) + samples * int(last @ candidates)  # an estimate
         done = 0
         with progress_bar("scoring", work, "token") as bar:
             scorer = Scorer(self._trained.runner, self._scoring.seed, samples, 0, bar.update)
@@ -51,6 +58,9 @@ class ModelPass:
                     dataclasses.replace(scorer, gain_samples=gain_samples), block, self.scored_in(block)
                 )
                 self.scores.append(scores)
+                if has_labels:
+                    told = dataclasses.replace(scorer, given_labels=True)
+                    self.given_labels.append(score_turns(told, block, self.scored_in(block)))
                 replies = Queries.of_turns(block, np.flatnonzero(block.replies(self._scoring.last_turn_only)))
                 self._shuffle(
                     dataclasses.replace(scorer, samples=1), block, replies, scores.first_bound[scores.is_reply]

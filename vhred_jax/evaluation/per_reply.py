@@ -21,7 +21,7 @@ class ReplyScore(NamedTuple):
     tokens: int  # with the end token
     nats: float  # -log p(reply | context): importance-weighted, or exact without a latent
     nats_bound: float  # the negative ELBO
-    kl_nats: float
+    kl_nats: float  # of z
 
 
 class Latents(NamedTuple):
@@ -37,7 +37,7 @@ def reply_scores(trained: TrainedModel, dialogues: Iterable[Given], scoring: Sco
     if chosen.any():
         scorer = Scorer(trained.runner, scoring.seed, scoring.importance_samples)
         scores = scorer.score(corpus, Queries.of_turns(corpus, np.flatnonzero(chosen)))
-        columns = (scores.tokens, scores.weighted, scores.reconstruction + scores.kl, scores.kl)
+        columns = (scores.tokens, scores.weighted, scores.reconstruction + scores.kl, scores.latent_kl)
         rows = list(map(ReplyScore, *(column.tolist() for column in columns)))
     return [rows[own] for own in _by_dialogue(corpus, chosen)]
 

@@ -22,14 +22,16 @@ class Sums:
     kl: float = 0.0
     shift: Any = 0.0  # [latent]
     shift_squared: Any = 0.0  # [latent]
+    label_kl: float = 0.0  # which `kl` leaves out
 
     @classmethod
     def of_replies(cls, blocks: Iterable[TurnScores], first_turns_too: bool = False) -> "Sums":
         total = cls()
         for scores in blocks:
             scores = scores.chosen(scores.is_reply | first_turns_too)
-            costs, shift = (float(scores.reconstruction.sum()), float(scores.kl.sum())), scores.mean_shift
-            total += cls(len(shift), int(scores.tokens.sum()), *costs, shift.sum(0), (shift**2).sum(0))
+            costs, shift = (float(scores.reconstruction.sum()), float(scores.latent_kl.sum())), scores.mean_shift
+            moments = shift.sum(0), (shift**2).sum(0)
+            total += cls(len(shift), int(scores.tokens.sum()), *costs, *moments, float(scores.label_kl.sum()))
         return total
 
     def __add__(self, other: "Sums") -> "Sums":
@@ -37,7 +39,7 @@ class Sums:
 
     @property
     def bound_nats_per_token(self) -> float:
-        return (self.reconstruction + self.kl) / self.tokens
+        return (self.reconstruction + self.kl + self.label_kl) / self.tokens
 
     @property
     def active_units(self) -> int:

@@ -53,6 +53,7 @@ class BaseModel(nn.Module):
     config: ModelConfig
     vocabulary_size: int
     parts: ModelParts = ModelParts()
+    label_sizes: tuple[int, ...] = ()  # the classes of each label
 
     def setup(self) -> None:
         config, style, size = self.config, self.style, self.vocabulary_size

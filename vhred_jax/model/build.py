@@ -16,14 +16,16 @@ from vhred_jax.parts.slots import Parts
 SMALLEST_BATCH = PaddedBatch(np.ones((1, 2, 1), np.int32), *np.ones((3, 1, 2), np.int32))
 
 
-def build_model(config: Config, tokenizer_size: int, parts: Parts | None = None) -> BaseModel:
-    """The Flax module that `config` describes, for a tokeniser of this many tokens."""
+def build_model(
+    config: Config, tokenizer_size: int, parts: Parts | None = None, label_sizes: tuple[int, ...] = ()
+) -> BaseModel:
+    """The Flax module that `config` describes, for a tokeniser of this many tokens and labels of these many classes."""
     size = max(tokenizer_size, config.vocabulary_size) if config.pad_vocabulary else tokenizer_size
     own = (parts or Parts()).of_model
     if not config.has_context:
         return LanguageModel(config.only(ModelConfig), size, own)
     return DialogueModel(
-        config.only(ModelConfig), size, own, has_bag_of_words=config.has_latent and config.bow_weight > 0
+        config.only(ModelConfig), size, own, label_sizes, has_bag_of_words=config.has_latent and config.bow_weight > 0
     )
 
 

@@ -14,6 +14,7 @@ from vhred_jax.model.base import BaseModel, DecoderCondition, Inferred
 from vhred_jax.model.context import ContextRnn, ContextState, ConversationLatent, side_by_side
 from vhred_jax.model.encoder import Encoded, RnnEncoder, WholeTurnEncoder
 from vhred_jax.model.families.distribution import Distribution
+from vhred_jax.model.labels import Label, infer_labels
 from vhred_jax.model.latent import LatentNetwork, built_in_family
 from vhred_jax.model.noise import Noise, Purpose, draw, fold
 from vhred_jax.model.padded import as_batch, shaped_like
@@ -30,13 +31,14 @@ class DialogueModel(BaseModel):
         self, dialogues: PaddedBatch | Batch, key: jax.Array, train: bool = False, from_prior: jax.Array | bool = False
     ) -> Terms:
         """Each turn's terms of the bound, under one draw of z. `train` turns on dropout and the other drops."""
-        batch = as_batch(dialogues, self.config, whole_turns=self.parts.encoder is not None)
+        batch = as_batch(dialogues, self.config, len(self.label_sizes), whole_turns=self.parts.encoder is not None)
         noise = self.noise(batch, key, train)
         own_noise = noise.of(batch.replies.turn)
 
         encoded = self.encoder(batch.encoder, jnp.asarray(self.embedding), noise)  # a vector for each turn
         g, of_g = self.draw_g(batch, encoded, key)  # VHCR only
         context, final_state = self.contextualize(batch, encoded, g, noise)  # what was said before each turn
+        context = self.with_labels(batch, context, encoded, own_noise.keys)  # given, or else drawn
         z = None
         if self.config.has_latent:
             prior, posterior = self.latents(batch, context, encoded)
@@ -48,6 +50,7 @@ class DialogueModel(BaseModel):
         terms = Terms.of(batch.replies.scored_tokens, reconstruction)
         if z is not None:
             terms = terms.with_latent(prior, posterior, z).with_conversation(of_g)
+        terms = terms.with_labels(context.labels)
         if self.has_bag_of_words and (train or self.is_initializing()):
             terms = terms._replace(bag_of_words=self.bag_of_words(side_by_side(context.vector, z), batch))
         return shaped_like(dialogues, terms._replace(context=context.vector, final_state=final_state))
@@ -85,6 +88,15 @@ class DialogueModel(BaseModel):
             vector = side_by_side(vector, jnp.asarray(self.speaker_table)[jnp.where(is_hidden, 0, replies.speaker)])
         return Context(vector, replies.recent, state), layout.last(states)
 
+    def with_labels(self, batch: Batch, context: Context, encoded: Encoded, keys: jax.Array | None) -> Context:
+        """Their embeddings are added to the context, so a run with labels can start from the weights of one without."""
+        if not self.label_sizes:
+            return context
+        replies, vector = batch.replies, jnp.asarray(context.vector)
+        reply, is_written = encoded.for_posterior[replies.turn], replies.scored_tokens > 0
+        embedded, terms = infer_labels(self.labels, replies.labels, vector, reply, is_written, keys)
+        return context._replace(vector=vector + embedded, labels=terms)
+
     def latents(self, batch: Batch, context: Context, encoded: Encoded) -> tuple[Distribution, Distribution]:
         """The prior p(z | context) and the posterior q(z | context, reply)."""
         prior = self.prior(jnp.asarray(context.vector))
@@ -98,6 +110,7 @@ class DialogueModel(BaseModel):
         noise = self.noise(batch, key, train=False)
         encoded = self.encoder(batch.encoder, jnp.asarray(self.embedding), noise)
         context, _ = self.contextualize(batch, encoded, self.draw_g(batch, encoded, key)[0], noise)
+        context = self.with_labels(batch, context, encoded, keys=None)
         return (
             Inferred(context, *self.latents(batch, context, encoded)) if self.config.has_latent else Inferred(context)
         )
@@ -121,6 +134,7 @@ class DialogueModel(BaseModel):
             self.context_stack, config.conversation_size, config.latent_hidden_size, config.variance_scale
         )
         self.bag_of_words = BagOfWords(config.bow_size, self.vocabulary_size, style)
+        self.labels = [Label(size, config.context_size, style) for size in self.label_sizes]
         if config.has_speakers:
             self.speaker_table = self.table("speaker_table", config.speakers + 1, config.speaker_size)
 

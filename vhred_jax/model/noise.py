@@ -25,6 +25,7 @@ class Purpose(enum.IntEnum):
     UTTERANCE_DROP = 7
     SPEAKER_DROP = 8
     OWN_PART = 9
+    LABEL = 10
 
 
 class DropoutMasks(NamedTuple):

@@ -18,38 +18,47 @@ from vhred_jax.batching.batch import (
 from vhred_jax.batching.padding import PaddedBatch
 from vhred_jax.config import ModelConfig
 from vhred_jax.corpus.tokenizers import END
+from vhred_jax.corpus.turn_fields import NOT_GIVEN
 from vhred_jax.kernels.layouts import Padded
 from vhred_jax.model.terms import Terms
 
 
-def as_batch(given: Batch | PaddedBatch, config: ModelConfig, whole_turns: bool = False) -> Batch:
+def as_batch(given: Batch | PaddedBatch, config: ModelConfig, labels: int = 0, whole_turns: bool = False) -> Batch:
     if isinstance(given, Batch):
         return jax.tree.map(jnp.asarray, given)
     if not isinstance(given, PaddedBatch):
         raise TypeError(f"The model takes what `run.batch(dialogues)` gives, not a {type(given).__name__}.")
     axes = jnp.ndim(given.lengths) - 1  # of dialogues: none under `vmap`
-    padded = PaddedBatch(*(jnp.asarray(each).reshape(-1, *jnp.shape(each)[axes:]) for each in given))
+    padded = jax.tree.map(lambda each: jnp.asarray(each).reshape(-1, *jnp.shape(each)[axes:]), given)
     dialogues, turns, length = padded.tokens.shape
     tokens = jnp.where(jnp.arange(length) < padded.lengths[..., None] - 1, padded.tokens, END)
     dialogue, number = jnp.divmod(jnp.arange(dialogues * turns), turns)
     skipped = 0 if config.score_first_turn else 1
+    opening_tokens, opening_lengths = jnp.full((dialogues, length), END), jnp.ones(dialogues, padded.lengths.dtype)
+    if config.reads_background and padded.background is not None:
+        opening_tokens, opening_lengths = padded.background, padded.background_lengths
+    opened = jnp.concatenate([opening_tokens[:, None], tokens], axis=1), jnp.c_[opening_lengths, padded.lengths]
+    given_labels = jnp.full((dialogues * turns, labels), NOT_GIVEN)
+    if labels and padded.labels is not None:
+        given_labels = padded.labels.reshape(-1, labels)
     replies = Replies(
         turn=jnp.arange(dialogues * turns),
         dialogue=dialogue,
         history_row=dialogue * turns + jnp.maximum(number - skipped, 0),
         speaker=padded.speakers.ravel(),
-        recent=_recent_tokens(tokens, padded.lengths, config.attended_tokens),
+        labels=given_labels,
+        recent=_recent_tokens(*opened, config.attended_tokens),
         scored_tokens=jnp.where(number >= skipped, padded.lengths.ravel(), 0),
     )
     identity: Identity = (padded.checksums.ravel(), jnp.zeros(dialogues * turns, jnp.uint32))
     if not config.has_context:
         return Batch(identity, replies, _decoder_tokens(tokens, padded.lengths))
 
-    # After the real turns come the empty ones that open the dialogues.
+    # After the real turns come those that open the dialogues.
     opening = dialogues * turns + jnp.arange(dialogues)
     identity = (jnp.r_[identity[0], ~padded.checksums[:, 0]], jnp.zeros(dialogues * (turns + 1), jnp.uint32))
-    all_tokens = jnp.r_[tokens.reshape(-1, length), jnp.full((dialogues, length), END)]
-    all_lengths = jnp.r_[padded.lengths.ravel(), jnp.ones(dialogues, padded.lengths.dtype)]
+    all_tokens = jnp.r_[tokens.reshape(-1, length), opening_tokens]
+    all_lengths = jnp.r_[padded.lengths.ravel(), opening_lengths]
     counts, by_turn = (padded.lengths > 0).sum(axis=1), replies.turn.reshape(dialogues, turns)
     read = jnp.c_[opening, by_turn][:, skipped : skipped + turns]
     history = History(Padded(jnp.maximum(counts - skipped, 0), turns), read.ravel())
@@ -92,12 +101,12 @@ def _decoder_tokens(tokens: jax.Array, lengths: Array) -> DecoderTokens:
 
 
 def _recent_tokens(tokens: jax.Array, lengths: Array, count: int) -> jax.Array:
-    """[replies, count] the tokens before each turn."""
+    """[replies, count] the tokens before each turn but the opening one."""
     dialogues, turns, length = tokens.shape
     if not count:
-        return jnp.zeros((dialogues * turns, 0), tokens.dtype)
+        return jnp.zeros((dialogues * (turns - 1), 0), tokens.dtype)
     text = jnp.take_along_axis(tokens.reshape(dialogues, -1), _real_first(lengths, length), axis=1)
-    places = (jnp.cumsum(lengths, axis=1) - lengths)[..., None] + jnp.arange(-count, 0)
+    places = (jnp.cumsum(lengths, axis=1) - lengths)[:, 1:, None] + jnp.arange(-count, 0)
     return jnp.where(places >= 0, text[jnp.arange(dialogues)[:, None, None], places], END).reshape(-1, count)
 
 

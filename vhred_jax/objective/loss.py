@@ -1,4 +1,4 @@
-"""The training loss: (R + beta * K + bag-of-words loss) / tokens."""
+"""The training loss: (R + beta * K + the labels' cross-entropies + bag-of-words loss) / tokens."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class Totals(NamedTuple):
 
     loss: jax.Array  # what is minimised, before dividing by the tokens
     reconstruction: jax.Array
-    kl: jax.Array
+    kl: jax.Array  # of z and g
     tokens: jax.Array
     turns: jax.Array
 
@@ -31,15 +31,17 @@ def totals_of(terms: Terms, config: LossConfig, kl_weight: Array | float = 1.0) 
     loss = reconstruction
     if terms.z is not None:
         loss += kl_weight * _charged_kl(terms, config, turns)
+    if terms.labels is not None:
+        loss += terms.labels.kl.sum() + terms.labels.proposal_nats.sum()
     if terms.bag_of_words is not None:
         loss += config.bow_weight * terms.bag_of_words.sum()
-    return Totals(loss, reconstruction, terms.kl.sum(), jnp.sum(terms.tokens), turns)
+    return Totals(loss, reconstruction, terms.latent_kl.sum(), jnp.sum(terms.tokens), turns)
 
 
 def _charged_kl(terms: Terms, config: LossConfig, turns: jax.Array) -> jax.Array:
     """The summed KL, or what is free if that is more: for the whole, or with free bits for each dimension."""
     if not config.free_bits:
-        return _at_least(terms.kl.sum(), config.kl_floor * turns)
+        return _at_least(terms.latent_kl.sum(), config.kl_floor * turns)
     if terms.kl_by_dimension is None:
         raise UserError("--free_bits needs a KL for each dimension, and this latent family has none: use --kl_floor.")
     latents = [(terms.kl_by_dimension, turns)]

@@ -19,7 +19,7 @@ from vhred_jax.corpus.duplicates import DialogueHashes, mixed
 from vhred_jax.corpus.permissions import mode_allowed_by
 from vhred_jax.errors import UserError
 from vhred_jax.runs.files import write_atomically
-from vhred_jax.runs.folder import RECORD, SPEAKERS, TOKENIZER, TRAINING_HASHES, RunFolder
+from vhred_jax.runs.folder import RECORD, TOKENIZER, TRAINING_HASHES, RunFolder, files_of_fields
 from vhred_jax.runs.record import RunRecord
 
 EXPORT_FORMAT = 1
@@ -146,12 +146,11 @@ def check_target(out: Path) -> None:
 
 def write_export(run: RunFolder, weights: dict[str, np.ndarray], step: int, out: Path) -> None:
     record = run.read_record()
-    members = {TOKENIZER: run.read_tokenizer(record).to_bytes()}
-    if record.config.has_speakers:
-        members[SPEAKERS] = run.read_cast(record).to_bytes()
+    members = {TOKENIZER: run.read_tokenizer(record).to_bytes()} | files_of_fields(run.read_fields(record))
+    reading = Reading(labels=record.config.labels)
     without_paths = dataclasses.replace(
         record,
-        config=dataclasses.replace(record.config, data="", init_from="", vectors="", **vars(Reading())),
+        config=dataclasses.replace(record.config, data="", init_from="", vectors="", **vars(reading)),
         files_sha256={name: record.files_sha256[name] for name in members},
     )
     members[RECORD] = without_paths.to_json().encode()
@@ -176,6 +175,8 @@ def describe_export(export: Export) -> str:
     held = [f"the weights of step {export.manifest.step}", "the settings, library versions and hardware", tokenizer]
     if config.has_speakers:
         held.append("the speakers' names")
+    if config.has_labels:
+        held.append("the names and values of the labels")
     lines = "".join(f"  {each}\n" for each in held)
     return (
         f"Wrote {export} ({export.path.stat().st_size / 1e6:.1f} MB). It holds:\n{lines}"

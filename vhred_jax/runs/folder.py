@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import io
+import json
 import os
 import re
 import shutil
@@ -12,13 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from vhred_jax.config import SPLITS
+from vhred_jax.config import SPLITS, Config
 from vhred_jax.corpus.duplicates import DialogueHashes
+from vhred_jax.corpus.label_classifier import LabelClassifier
 from vhred_jax.corpus.lexicon import Lexicon
 from vhred_jax.corpus.permissions import PUBLIC, folder_mode_for, mode_allowed_by
 from vhred_jax.corpus.prepared import Prepared
-from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import TOKENIZERS, Tokenizer
+from vhred_jax.corpus.turn_fields import TurnFields, as_stored
 from vhred_jax.errors import UserError
 from vhred_jax.runs import step_folders
 from vhred_jax.runs.files import restrict, write_atomically
@@ -27,6 +29,7 @@ from vhred_jax.runs.record import RunRecord
 
 RECORD, TOKENIZER, SPEAKERS, LEXICON = "run.json", "tokenizer.model", "speakers.json", "lexicon.npz"
 TRAINING_HASHES, DONOR_HASHES, HELD_OUT = "training_prints.npz", "donor_prints.npz", "held_out"
+LABELS, LABEL_CLASSIFIER = "labels.json", "label_classifier.npz"
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+:/")  # `Path` keeps one of the two slashes
 
@@ -72,8 +75,15 @@ class RunFolder:
     def read_tokenizer(self, record: RunRecord) -> Tokenizer:
         return TOKENIZERS[record.config.tokenizer](self._read(record, TOKENIZER))
 
-    def read_cast(self, record: RunRecord) -> Cast:
-        return Cast.from_bytes(self._read(record, SPEAKERS)) if record.config.has_speakers else Cast()
+    def read_fields(self, record: RunRecord) -> TurnFields:
+        speakers = json.loads(self._read(record, SPEAKERS)) if record.config.has_speakers else []
+        return TurnFields.of(speakers, json.loads(self._read(record, LABELS)) if record.config.has_labels else {})
+
+    def read_label_classifier(self, record: RunRecord) -> LabelClassifier | None:
+        """None for a run without labels, or if it was left out when the run was shared."""
+        if LABEL_CLASSIFIER not in record.files_sha256 or not (self.path / LABEL_CLASSIFIER).exists():
+            return None
+        return LabelClassifier.from_bytes(self._read(record, LABEL_CLASSIFIER))
 
     def read_lexicon(self, record: RunRecord) -> Lexicon | None:
         """None if it was left out when the run was shared."""
@@ -145,7 +155,7 @@ class RunFolder:
             restrict(path, mode)
 
     def _own_paths(self) -> list[Path]:
-        names = (HELD_OUT, TOKENIZER, TRAINING_HASHES, DONOR_HASHES, LEXICON, SPEAKERS)
+        names = (HELD_OUT, TOKENIZER, TRAINING_HASHES, DONOR_HASHES, LEXICON, SPEAKERS, LABELS, LABEL_CLASSIFIER)
         return [self.checkpoints, self.metrics, self.trace, self.tensorboard, *(self.path / name for name in names)]
 
     def _settle_staged(self) -> None:
@@ -168,7 +178,7 @@ class RunFolder:
 
 
 def first_files(
-    tokenizer: Tokenizer, cast: Cast, data: Prepared, donor_hashes: DialogueHashes | None
+    config: Config, tokenizer: Tokenizer, fields: TurnFields, data: Prepared, donor_hashes: DialogueHashes | None
 ) -> dict[str, Iterable[bytes]]:
     """The contents of a new run's files that never change."""
     files: dict[str, Iterable[bytes]] = {
@@ -179,12 +189,21 @@ def first_files(
     if donor_hashes is not None:
         np.savez(stored := io.BytesIO(), **donor_hashes._asdict())
         files[DONOR_HASHES] = [stored.getvalue()]
-    if with_speakers := bool(cast.names):
-        files[SPEAKERS] = [cast.to_bytes()]
+    files |= {name: [content] for name, content in files_of_fields(fields).items()}
+    if fields.labels:
+        turns = data.summary["splits"]["train"]["turns"]
+        files[LABEL_CLASSIFIER] = [
+            LabelClassifier.fit(data.records("train", with_labels=True), turns, fields).to_bytes()
+        ]
     for split in filter(data.size, SPLITS[1:]):
-        records = data.records(split, with_speakers)
-        files[f"{HELD_OUT}/{split}.jsonl"] = (each.to_line(with_speakers).encode() for each in records)
+        records = data.records(split, *config.extras_read)
+        files[f"{HELD_OUT}/{split}.jsonl"] = (each.to_line(*config.extras_read).encode() for each in records)
     return files
+
+
+def files_of_fields(fields: TurnFields) -> dict[str, bytes]:
+    names = {SPEAKERS: fields.speakers.names, LABELS: fields.label_values}
+    return {file: as_stored(content) for file, content in names.items() if content}
 
 
 def _holds_something(path: Path) -> bool:

@@ -38,6 +38,7 @@ VALUES_IN_OLDER_RUNS: dict[str, Any] = {
     "speaker_drop": 0.1,
     "tuned_for": "auto",
     "labels": "",
+    "background": False,
     "parent_column": "",
     "pause_minutes": 0,
 }

@@ -33,6 +33,7 @@ class Selection(NamedTuple):
     )  # [dialogues] whether each has a duplicate or near-duplicate in all that the weights were trained on
     has_speakers: bool = False  # whether their names were read
     seen_is_known: bool = True  # if not, all count as seen, so that no `unseen_` metric is computed
+    has_background: bool = False  # whether it was read
 
 
 def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Reading) -> Selection:
@@ -42,9 +43,10 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
     of the corpus that the weights were trained on.
     """
     record = folder.read_record()
-    with_speakers, trained_on = record.config.has_speakers, folder.read_seen_hashes(record)
+    config, trained_on = record.config, folder.read_seen_hashes(record)
     if source:
-        split, records = _from_source(folder, record, prepare(source, reading), split, trained_on)
+        prepared = prepare(source, reading, labels_if_any=config.labels if config.has_labels else "")
+        split, records = _from_source(folder, record, prepared, split, trained_on)
     elif split == UNSPLIT:
         raise UserError(f"--split={UNSPLIT} needs --data.")
     elif split == "train" and not isinstance(folder, Export):
@@ -53,7 +55,7 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
         prepared = prepare(record.config.data, record.config)
         if prepared.fingerprints()["train"] != record.data_sha256["train"]:
             raise UserError(f"{record.config.data} no longer holds this run's training split. Name it with --data.")
-        records = list(prepared.records(split, with_speakers))
+        records = list(prepared.records(split, *config.extras_read))
     else:
         stored = open_source(str(folder.held_out(record, split := split or "test")), _OUR_FORMAT)
         records = [each for _, each in stored.records(Skipped())]
@@ -61,8 +63,8 @@ def dialogues_to_score(folder: RunFolder, source: str, split: str, reading: Read
         log.warning(
             "%s does not say which dialogues its weights were trained on: there are no unseen_ metrics.", folder
         )
-        return Selection(split, records, np.ones(len(records), bool), with_speakers, seen_is_known=False)
-    return Selection(split, records, seen_in(trained_on, _hashes_of(records)), with_speakers)
+    seen = np.ones(len(records), bool) if trained_on is None else seen_in(trained_on, _hashes_of(records))
+    return Selection(split, records, seen, config.has_speakers, trained_on is not None, config.reads_background)
 
 
 def _from_source(
@@ -77,7 +79,7 @@ def _from_source(
         split = UNSPLIT
     split = split or "test"
     prepared.require_replies(None if split == UNSPLIT else split)
-    records = list(prepared.records(split, record.config.has_speakers))
+    records = list(prepared.records(split, *record.config.extras_read))
     if is_version and not is_same and split in prepared.made_splits and own is not None:
         # An edit can move a group of duplicates from one split to another.
         is_trained = seen_in(own, _hashes_of(records))

@@ -9,9 +9,9 @@ from flax.traverse_util import unflatten_dict
 
 from vhred_jax.arrays import Params
 from vhred_jax.corpus.records import Record
-from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.corpus.turn_fields import TurnFields
 from vhred_jax.devices.parallel import tuning_for
 from vhred_jax.devices.runner import Runner
 from vhred_jax.errors import UserError
@@ -30,7 +30,7 @@ class TrainedModel:
     params: Params
     tokenizer: Tokenizer
     step: int
-    cast: Cast
+    fields: TurnFields
     tuned_for: str = "auto"
 
     @functools.cached_property
@@ -43,7 +43,15 @@ class TrainedModel:
 
     def tokenized(self, records: Sequence[Record]) -> TokenCorpus:
         corpus = TokenCorpus.from_text([record.turns for record in records], self.tokenizer)
-        return corpus.spoken_by(self.cast.of_turns(records)) if self.cast.names else corpus
+        if self.fields.speakers.names:
+            names = (name for each in records for name in each.speaker_names[: len(each.turns)])
+            corpus = corpus.spoken_by(self.fields.speakers.numbers(names))
+        if self.fields.labels:
+            turns = (len(each.turns) for each in records)
+            corpus = corpus.labelled(self.fields.labels_of_turns((each.labels for each in records), turns))
+        if self.model.config.reads_background:
+            corpus = corpus.with_background((each.background for each in records), self.tokenizer)
+        return corpus
 
 
 def load_trained(
@@ -58,9 +66,10 @@ def load_trained(
     else:
         loaded = _load_checkpoint(Checkpoints(folder.checkpoints), checkpoint)
         step, params = loaded.step, loaded.arrays[PARAMS]
-    model = build_model(record.config, tokenizer.size, parts)
+    fields = folder.read_fields(record)
+    model = build_model(record.config, tokenizer.size, parts, fields.label_sizes)
     check_fit(model, params, folder)
-    return TrainedModel(model, params, tokenizer, step, folder.read_cast(record), tuned_for)
+    return TrainedModel(model, params, tokenizer, step, fields, tuned_for)
 
 
 def _load_checkpoint(checkpoints: Checkpoints, which: str) -> Checkpoint:

@@ -2,18 +2,16 @@
 
 import contextlib
 import dataclasses
-import itertools
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from vhred_jax.corpus.duplicates import DialogueHashes, seen_in
 from vhred_jax.corpus.prepared import Prepared
-from vhred_jax.corpus.speakers import FEWEST_TURNS, Cast
 from vhred_jax.corpus.tokenizers import Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.corpus.turn_fields import TurnFields
 from vhred_jax.corpus.vectors import with_vectors
 from vhred_jax.devices.runtime import environment
 from vhred_jax.errors import UserError
@@ -23,6 +21,7 @@ from vhred_jax.runs.checkpoints import PARAMS, TRAINING, Checkpoint, Checkpoints
 from vhred_jax.runs.folder import DONOR_HASHES, RunFolder, first_files
 from vhred_jax.runs.record import RunRecord
 from vhred_jax.runs.trained import check_fit
+from vhred_jax.training.extras import fit_fields
 from vhred_jax.training.first_weights import first_weights
 from vhred_jax.training.progress import Progress
 from vhred_jax.training.step import Learner
@@ -56,19 +55,21 @@ class Opening:
             tokenizer, donor_hashes = self._donor.trained.tokenizer, self._donor.seen_hashes
         else:
             tokenizer, donor_hashes = self._data.fit_tokenizer(config.tokenizer, config.vocabulary_size), None
-        return self._start(self._wanted, tokenizer, self._cast(), donor_hashes, None)
+        return self._start(self._wanted, tokenizer, fit_fields(config, self._data), donor_hashes, None)
 
-    def initial_arrays(self, learner: Learner, tokenizer: Tokenizer, cast: Cast, corpus: TokenCorpus) -> dict[str, Any]:
+    def initial_arrays(
+        self, learner: Learner, tokenizer: Tokenizer, fields: TurnFields, corpus: TokenCorpus
+    ) -> dict[str, Any]:
         params = first_weights(learner, self._config.seed, corpus)
         if self._config.vectors:
             counts = corpus.token_counts(learner.model.vocabulary_size)
             params["embedding"] = with_vectors(params["embedding"], self._config.vectors, tokenizer, counts)
-        return {PARAMS: warm_start(params, self._config, cast, self._donor) if self._donor else params}
+        return {PARAMS: warm_start(params, self._config, fields, self._donor) if self._donor else params}
 
-    def commit(self, tokenizer: Tokenizer, cast: Cast, stepper: Stepper, progress: Progress) -> None:
+    def commit(self, tokenizer: Tokenizer, fields: TurnFields, stepper: Stepper, progress: Progress) -> None:
         """Write only when the step has compiled, so that a run which cannot start does not claim the folder."""
         if not self._folder.holds_run():
-            self._create(tokenizer, cast, stepper)
+            self._create(tokenizer, fields, stepper)
             return
         if self._new_length:
             if stepper.plan.is_over(progress.step, progress.decoded_tokens):
@@ -85,7 +86,7 @@ class Opening:
             )
         self._folder.restrict(self._file_mode)
 
-    def _create(self, tokenizer: Tokenizer, cast: Cast, stepper: Stepper) -> None:
+    def _create(self, tokenizer: Tokenizer, fields: TurnFields, stepper: Stepper) -> None:
         arrays = stepper.arrays()
         self._folder.check_usable()
         self._folder.restrict(self._file_mode)  # such as an empty checkpoints/ that the user made
@@ -100,7 +101,9 @@ class Opening:
             initial_parameters_sha256=digest(arrays[PARAMS]),
             environment=environment(stepper.compiler_options),
         )
-        files = first_files(tokenizer, cast, self._data, self._donor.seen_hashes if self._donor else None)
+        files = first_files(
+            self._config, tokenizer, fields, self._data, self._donor.seen_hashes if self._donor else None
+        )
         self._folder.create(record, files, self._file_mode)
         self._donor = None  # frees its weights
 
@@ -109,14 +112,15 @@ class Opening:
         record, checkpoints = folder.read_record(), Checkpoints(folder.checkpoints)
         self._require_same_run(record)
         tokenizer, newest = folder.read_tokenizer(record), checkpoints.load_newest_sound([PARAMS, TRAINING])
-        check_fit(build_model(config, tokenizer.size, self._parts), newest.arrays[PARAMS], folder)
+        fields = folder.read_fields(record)
+        check_fit(build_model(config, tokenizer.size, self._parts, fields.label_sizes), newest.arrays[PARAMS], folder)
         if self._may_change_length and (config.steps, config.epochs) != (record.config.steps, record.config.epochs):
             record = self._new_length = record.with_length(config.steps, config.epochs, newest.step)
         if not Progress.from_json(newest.progress).is_finished(record.earlier_lengths):
             checkpoints.set_aside_after(newest.step)
             log.info("Resuming from step %d.", newest.step)
         donor_hashes = folder.read_hashes(record, DONOR_HASHES)
-        return self._start(record, tokenizer, folder.read_cast(record), donor_hashes, newest)
+        return self._start(record, tokenizer, fields, donor_hashes, newest)
 
     def _require_same_run(self, record: RunRecord) -> None:
         settings, data = record.changed_settings(self._config), record.changed_data(self._wanted.data_sha256)
@@ -137,22 +141,11 @@ class Opening:
         if changes := [*settings.values(), *data]:
             raise UserError(f"{self._folder} holds another run: {'; '.join(changes)}. {remedy}")
 
-    def _cast(self) -> Cast:
-        config = self._config
-        if not config.has_speakers:
-            return Cast()
-        if not (cast := Cast.fit(speakers_of_turns(self._data, "train"), config.speakers)).names:
-            raise UserError(
-                f"--speakers={config.speakers} needs a corpus that says who speaks, and {self._data.source.name} "
-                f"names nobody with {FEWEST_TURNS} training turns. Give --speakers=0, or a table's --speaker_column."
-            )
-        return cast
-
     def _start(
         self,
         record: RunRecord,
         tokenizer: Tokenizer,
-        cast: Cast,
+        fields: TurnFields,
         donor_hashes: DialogueHashes | None,
         saved: Checkpoint | None,
     ) -> dict[str, Any]:
@@ -165,12 +158,9 @@ class Opening:
         return {
             "record": record.to_json(),
             "tokenizer": tokenizer.to_bytes(),
-            "speakers": list(cast.names),
+            "speakers": list(fields.speakers.names),
+            "labels": [[name, list(values)] for name, values in fields.label_values.items()],
             "seen": seen,
             "progress": saved.progress if saved else Progress().to_json(),
             "arrays": saved.arrays if saved else None,
         }
-
-
-def speakers_of_turns(data: Prepared, split: str) -> Iterator[str]:
-    return itertools.chain.from_iterable(data.speakers(split))

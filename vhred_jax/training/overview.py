@@ -1,13 +1,13 @@
-"""What the start of training tells the user about the tokens and speakers."""
+"""What the start of training tells the user about the tokens, speakers, labels and background."""
 
 import logging
 
 import numpy as np
 
 from vhred_jax.config import Config
-from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import UNKNOWN, Tokenizer
 from vhred_jax.corpus.tokens import TokenCorpus
+from vhred_jax.corpus.turn_fields import TurnFields
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,18 @@ def describe_tokens(config: Config, tokenizer: Tokenizer, corpora: dict[str, Tok
         log.info("Checkpoints are chosen on the %s validation dialogues that training lacks.", f"{(~seen).sum():,}")
 
 
-def describe_speakers(cast: Cast, corpora: dict[str, TokenCorpus]) -> None:
-    shares = ", ".join(f"{split} {np.mean(each.turn_speakers > 0):.0%}" for split, each in corpora.items() if len(each))
-    log.info("Turns by the %s speakers that get an embedding: %s.", f"{len(cast.names):,}", shares)
+def describe_extras(config: Config, fields: TurnFields, corpora: dict[str, TokenCorpus]) -> None:
+    corpora = {split: each for split, each in corpora.items() if len(each)}
+    if speakers := fields.speakers.names:
+        shares = ", ".join(f"{split} {np.mean(each.turn_speakers > 0):.0%}" for split, each in corpora.items())
+        log.info("Turns by the %s speakers that get an embedding: %s.", f"{len(speakers):,}", shares)
+    for (name, values), numbers in zip(fields.label_values.items(), corpora["train"].turn_labels.T, strict=True):
+        known = f"{np.mean(numbers > 0):.0%}"
+        log.info("The label %s has %s values, which cover %s of the training turns.", name, f"{len(values):,}", known)
+    if background := corpora["train"].background:
+        log.info(
+            "Background is read before %s training dialogues. Training shortens %s of them to --max_turn_tokens=%d.",
+            f"{np.count_nonzero(background.lengths > 1):,}",
+            f"{np.count_nonzero(background.lengths > config.max_turn_tokens):,}",
+            config.max_turn_tokens,
+        )

@@ -62,8 +62,10 @@ class Learner:
     devices: int = 1
 
     @classmethod
-    def of(cls, config: Config, tokenizer_size: int, parts: Parts, devices: int = 1) -> "Learner":
-        model = build_model(config, tokenizer_size, parts)
+    def of(
+        cls, config: Config, tokenizer_size: int, parts: Parts, devices: int = 1, label_sizes: tuple[int, ...] = ()
+    ) -> "Learner":
+        model = build_model(config, tokenizer_size, parts, label_sizes)
         return cls(model, config.only(LossConfig), config.only(OptimizerConfig), parts, devices)
 
     def step(self, state: TrainState, bundle: Bundle) -> tuple[TrainState, StepResult]:

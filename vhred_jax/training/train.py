@@ -12,8 +12,8 @@ from vhred_jax.config import Config, ModelConfig
 from vhred_jax.corpus.overview import describe
 from vhred_jax.corpus.prepared import Prepared
 from vhred_jax.corpus.sources import located
-from vhred_jax.corpus.speakers import Cast
 from vhred_jax.corpus.tokenizers import TOKENIZERS
+from vhred_jax.corpus.turn_fields import TurnFields
 from vhred_jax.devices import heap, hosts
 from vhred_jax.evaluation.sums import perplexity
 from vhred_jax.parts.files import blaming_parts
@@ -22,9 +22,10 @@ from vhred_jax.parts.stored import StoredParts
 from vhred_jax.runs.checkpoints import PARAMS
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.record import IN_MEMORY, EarlierLength, Request, RunRecord
+from vhred_jax.training.extras import with_extras
 from vhred_jax.training.loop import Loop
-from vhred_jax.training.opening import Opening, speakers_of_turns
-from vhred_jax.training.overview import describe_speakers, describe_tokens
+from vhred_jax.training.opening import Opening
+from vhred_jax.training.overview import describe_extras, describe_tokens
 from vhred_jax.training.part_checks import check_parts
 from vhred_jax.training.progress import Progress
 from vhred_jax.training.recorder import Recorder
@@ -55,7 +56,8 @@ def train(
     if config.data != IN_MEMORY:
         config = dataclasses.replace(config, data=located(config.data))
     folder, parts = RunFolder(workdir), parts or Parts()
-    fingerprints = data.fingerprints(config.has_speakers)
+    config = dataclasses.replace(config, background=config.reads_background and data.has_background)
+    fingerprints = data.fingerprints(*config.extras_read)
     _check_hosts_agree(config, parts, fingerprints)
     with blaming_parts(), contextlib.ExitStack() as held:
         check_parts(parts, config.only(ModelConfig))
@@ -71,19 +73,17 @@ def train(
             return progress
 
         tokenizer = TOKENIZERS[config.tokenizer](start["tokenizer"])
-        learner = Learner.of(config, tokenizer.size, parts, jax.device_count())
+        fields = TurnFields.of(start["speakers"], dict(start["labels"]))
+        learner = Learner.of(config, tokenizer.size, parts, jax.device_count(), fields.label_sizes)
         require_room(learner)
         corpora, seen = data.tokenized(tokenizer), start["seen"]
         describe(data)
         describe_tokens(config, tokenizer, corpora, seen)
-        if (cast := Cast(tuple(start["speakers"]))).names:
-            corpora = {
-                split: each.spoken_by(cast.numbers(speakers_of_turns(data, split))) for split, each in corpora.items()
-            }
-            describe_speakers(cast, corpora)
+        corpora = {split: with_extras(each, data, split, config, fields, tokenizer) for split, each in corpora.items()}
+        describe_extras(config, fields, corpora)
         began = time.perf_counter()  # first weights learn from the corpus, so their time counts as training
         arrays = start["arrays"] or hosts.from_primary(
-            lambda: opening.initial_arrays(learner, tokenizer, cast, corpora["train"])
+            lambda: opening.initial_arrays(learner, tokenizer, fields, corpora["train"])
         )
         stepper = Stepper(config, learner, corpora.pop("train"), arrays, progress, record.earlier_lengths)
         step_bytes = stepper.compile(began)
@@ -100,7 +100,7 @@ def train(
         heap.release_freed_memory()
 
         received_signal = held.enter_context(deferred_signals())
-        hosts.from_primary(lambda: opening.commit(tokenizer, cast, stepper, progress))
+        hosts.from_primary(lambda: opening.commit(tokenizer, fields, stepper, progress))
         recorder = held.enter_context(contextlib.closing(Recorder(folder, progress)))
         validator = Validator(config, learner.model, corpora["validation"], seen) if len(seen) else None
         held.enter_context(heap.settled_for_steps(step_bytes))

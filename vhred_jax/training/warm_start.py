@@ -9,7 +9,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from vhred_jax.arrays import Params
 from vhred_jax.config import Config
 from vhred_jax.corpus.duplicates import DialogueHashes
-from vhred_jax.corpus.speakers import Cast
+from vhred_jax.corpus.turn_fields import Categories, TurnFields
 from vhred_jax.errors import UserError
 from vhred_jax.parts.slots import Parts
 from vhred_jax.runs.export import open_run
@@ -40,13 +40,13 @@ def open_donor(config: Config, parts: Parts) -> Donor:
     )
 
 
-def warm_start(fresh: Params, config: Config, cast: Cast, donor: Donor) -> Params:
+def warm_start(fresh: Params, config: Config, fields: TurnFields, donor: Donor) -> Params:
     """`fresh`, with every part that the donor has in the same shape replaced by the donor's."""
     same_model = config.model == donor.config.model
-    ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(donor.trained.params, sep="/")
+    ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(_with_our_labels(donor.trained, fields), sep="/")
     shared = set(_SHARED_ACROSS_MODELS)
     if _SPEAKERS in ours and _SPEAKERS in theirs and ours[_SPEAKERS].shape[1] == theirs[_SPEAKERS].shape[1]:
-        theirs[_SPEAKERS] = _by_name(ours[_SPEAKERS], cast, theirs[_SPEAKERS], donor.trained.cast)
+        theirs[_SPEAKERS] = _by_name(ours[_SPEAKERS], fields.speakers, theirs[_SPEAKERS], donor.trained.fields.speakers)
         shared.add(_SPEAKERS)
     if config.has_conversation_latent or donor.config.has_conversation_latent:
         shared.remove("context")  # VHCR's also reads g
@@ -71,10 +71,24 @@ def warm_start(fresh: Params, config: Config, cast: Cast, donor: Donor) -> Param
     return unflatten_dict(ours | {name: theirs[name] for name in loaded}, sep="/")
 
 
-def _by_name(fresh: np.ndarray, cast: Cast, donated: np.ndarray, donors_cast: Cast) -> np.ndarray:
+def _by_name(fresh: np.ndarray, speakers: Categories, donated: np.ndarray, donors: Categories) -> np.ndarray:
     """Speaker embeddings follow their names. New speakers begin as the unknown one."""
-    rows = donors_cast.numbers(("", *cast.names))
+    rows = donors.numbers(("", *speakers.names))
     return donated[np.pad(rows, (0, len(fresh) - len(rows)))]
+
+
+def _with_our_labels(donor: TrainedModel, fields: TurnFields) -> Params:
+    """The donor's weights, with its labels and their values in our order. New values begin as the unknown one."""
+    params = dict(donor.params)
+    by_name = {name: params.pop(f"labels_{number}") for number, name in enumerate(donor.fields.labels)}
+    for number, (name, values) in enumerate(fields.label_values.items()):
+        if name in by_name:
+            weights, rows = dict(by_name.pop(name)), donor.fields.labels[name].numbers(("", *values))
+            weights["table"] = weights["table"][rows]
+            for layer in ("prior", "proposal"):
+                weights[layer] = {part: each[..., rows] for part, each in weights[layer].items()}
+            params[f"labels_{number}"] = weights
+    return params | {f"the label {name}": weights for name, weights in by_name.items()}  # to be listed as left out
 
 
 def _part(name: str) -> str:

@@ -1,0 +1,148 @@
+"""Labels, background and reranking, against the float64 reference."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import logsumexp
+
+from tests.reference import Reference
+from tests.support import TOKENIZER, letters, random_model, writer_of
+from vhred_jax.batching.padding import pad_dialogues
+from vhred_jax.config import Decoding, Scoring
+from vhred_jax.corpus.records import Record
+from vhred_jax.decoding.conversation import Conversation
+from vhred_jax.decoding.generate import generate
+from vhred_jax.evaluation.evaluate import evaluate
+from vhred_jax.evaluation.per_reply import reply_scores
+from vhred_jax.model.noise import root_key
+from vhred_jax.runs.selection import Selection
+
+LABELS = {"act": ["ask", "tell"], "mood": ["glad", "sad", "cross"]}
+SIZES = (3, 4)  # with the class for all other values
+EVERY_CHOICE = list(itertools.product(*map(range, SIZES)))
+RECORD = Record(
+    ["a b", "c d e", "f"],
+    labels={"act": ["ask", "tell", "ask"], "mood": ["sad", "odd", "glad"]},
+    background=["g h", "i"],
+)
+NUMBERS = [(1, 2), (2, 0), (1, 1)]
+TURNS, (BACKGROUND,) = TOKENIZER.encode(RECORD.turns), TOKENIZER.encode(["g h i"])
+
+
+@pytest.fixture(scope="module")
+def hred():
+    model, params = random_model(model="hred", attention_tokens=7, label_sizes=SIZES, scale=0.4)
+    return writer_of(model, params, labels=LABELS), Reference(model.config, params)
+
+
+def last_turn(reference, turns, labels, background=BACKGROUND):
+    return reference.score(turns, labels=[labels] * len(turns), background=background)[-1]
+
+
+def summed_out(reference, turns):
+    """-log p(last turn | context), over every choice of its labels."""
+    costs = [last_turn(reference, turns, each) for each in EVERY_CHOICE]
+    return -logsumexp([-each.reconstruction - each.label_nats for each in costs])
+
+
+def test_labels_are_weighted_out_as_exhaustive_summation_does(hred):
+    writer, reference = hred
+    exact = [summed_out(reference, TURNS[:n]) for n in (2, 3)]
+    (scores,) = reply_scores(writer.trained, [RECORD], Scoring(4000))
+    assert [each.nats for each in scores] == pytest.approx(exact, abs=0.05)
+    assert all(each.nats_bound > nats + 0.1 for each, nats in zip(scores, exact, strict=True))
+    assert [scores] == reply_scores(writer.trained, [RECORD._replace(labels={})], Scoring(4000))
+
+
+def test_labels_and_z_are_weighted_out_together():
+    model, params = random_model(seed=3, latent_size=1, label_sizes=(3,), scale=0.4)
+    params["posterior"]["moments"]["bias"][1] = 2.5  # a proposal wider than the prior keeps the weights bounded
+    reference, (grid, width), joint = Reference(model.config, params), np.linspace(-7, 7, 141, retstep=True), []
+    context = reference.context_after(TURNS[:1])
+    for log_p, embedding in zip(reference.label(0, "prior", context), params["labels_0"]["table"], strict=True):
+        prior = reference.head("prior", labelled := context + embedding)
+        for x in grid:
+            joint.append(log_p + stats.norm.logpdf(x) - reference.nats(TURNS[1], np.r_[labelled, prior.draw([x])])[0])
+    trained = writer_of(model, params, labels={"act": LABELS["act"]}).trained
+    ((score,),) = reply_scores(trained, [RECORD.turns[:2]], Scoring(8000))
+    assert score.nats == pytest.approx(-logsumexp(joint) - np.log(width), abs=0.04)
+
+
+def test_figures_with_true_labels_have_their_own_names(hred):
+    writer, reference = hred
+    expected = reference.score(TURNS, labels=NUMBERS, background=BACKGROUND)[1:]
+    found = evaluate(writer, Selection("all", [RECORD], np.zeros(1, bool)), Scoring(4000), Decoding(), None)
+    assert found["tokens"] == 6  # the background is not among them
+    assert found["nats_per_token"] == pytest.approx(sum(summed_out(reference, TURNS[:n]) for n in (2, 3)) / 6, abs=0.01)
+    given = sum(each.reconstruction for each in expected) / 6
+    assert found["given_labels_nats_per_token"] == pytest.approx(given, rel=1e-4)
+    assert found["label_nats"] == pytest.approx(sum(each.label_nats for each in expected) / 4, rel=1e-4)
+    guesses = [reference.label(0, "prior", reference.condition(TURNS[:n], background=BACKGROUND)) for n in (1, 2)]
+    assert found["label_accuracy:act"] == np.mean(np.argmax(guesses, axis=1) == [2, 1])
+    assert found["label_majority_share:act"] == 0.5
+
+
+def test_a_padded_batch_pays_for_the_labels_that_it_is_given(hred):
+    writer, reference = hred
+    trained, other = writer.trained, Record(["d", "e"], labels={"act": ["ask"] * 2, "mood": ["sad"] * 2})
+    terms = trained.model.apply(
+        {"params": trained.params}, pad_dialogues(trained.tokenized([RECORD, other])), root_key(0)
+    )
+    expected = reference.score(TURNS, labels=NUMBERS, background=BACKGROUND)
+    expected += reference.score(TOKENIZER.encode(other.turns), labels=[(1, 2)] * 2)
+    found = np.stack([terms.reconstruction, terms.kl], axis=-1).reshape(6, 2)
+    np.testing.assert_allclose(found, [*((each.reconstruction, each.label_nats) for each in expected), (0, 0)], 1e-4)
+
+
+def test_a_label_that_is_not_given_is_drawn_from_its_prediction(hred):
+    writer, reference = hred
+    (found,) = generate(writer, [RECORD], Decoding("greedy", 2000, max_length=3, label="act:tell"))
+    assert {each["act"] for each in found.labels} == {"tell"}
+    context = reference.condition(TURNS, background=BACKGROUND)
+    counts = [sum(each["mood"] == name for each in found.labels) for name in ("", *LABELS["mood"])]
+    assert stats.chisquare(counts, 2000 * np.exp(reference.label(1, "prior", context))).pvalue > 0.001
+
+    for labels, reply in {each["mood"]: reply for each, reply in zip(found.labels, found.replies, strict=True)}.items():
+        row = ["", *LABELS["mood"]].index(labels)
+        steered = context + reference.p["labels_0"]["table"][2] + reference.p["labels_1"]["table"][row]
+        first = reference.decode([], steered, history=[BACKGROUND, *TURNS])[0][0]
+        assert TOKENIZER.encode([reply])[0][0] == 2 + first[2:].argmax()
+
+
+def test_reranking_keeps_the_candidate_with_the_most_mutual_information(hred):
+    writer, reference = hred
+    labels = {"act": "ask", "mood": "cross"}
+    (candidates,) = generate(writer, [RECORD], Decoding(samples=12, max_length=4, label=labels))
+    corpus = writer.other_contexts
+    turns = [
+        corpus.tokens[at : at + n - 1].tolist() for at, n in zip(corpus.turn_starts, corpus.turn_lengths, strict=True)
+    ]
+    others = [turns[start:stop] for start, stop in itertools.pairwise(corpus.dialogue_bounds)]
+
+    def log_p(context, reply, background=()):
+        costs = last_turn(reference, [*context, reply], (1, 3), background)
+        return -costs.reconstruction - costs.label_nats
+
+    replies = TOKENIZER.encode(candidates.replies)
+    in_context = np.array([log_p(TURNS, each, BACKGROUND) for each in replies])
+    anywhere = np.array([logsumexp([log_p(other, each) for other in others], b=1 / len(others)) for each in replies])
+    kept = []
+    for weight in (0.0, 1.0):
+        scores = (in_context - weight * anywhere) / [len(each) + 1 for each in replies]
+        kept.append([candidates.replies[4 * n + best] for n, best in enumerate(scores.reshape(3, 4).argmax(axis=1))])
+        decoding = Decoding(samples=3, max_length=4, label=labels, candidates=4, mmi_weight=weight)
+        assert next(generate(writer, [RECORD], decoding)).replies == kept[-1]
+    assert kept[0] != kept[1]
+
+
+@pytest.mark.parametrize("kind", ["hred", "vhcr"])
+def test_a_chat_and_a_batch_write_the_same_steered_and_reranked_replies(kind, hred):
+    writer = hred[0] if kind == "hred" else writer_of(*random_model(model=kind, label_sizes=SIZES), labels=LABELS)
+    decoding = Decoding(max_length=4, label="mood:sad", candidates=3)
+    chat, contexts, expected = Conversation(writer, decoding, RECORD.background), [], []
+    for message in letters(1, 4)[0][:3]:
+        expected.append((chat.say(message), [chat.labels]))
+        contexts.append(Record(chat.turns[:-1], background=RECORD.background))
+    assert [(each.replies, each.labels) for each in generate(writer, contexts, decoding)] == expected
