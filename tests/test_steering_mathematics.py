@@ -2,10 +2,11 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from tests.reference import Reference
 from tests.support import TOKENIZER, letters, random_model, writer_of
@@ -21,6 +22,7 @@ from vhred_jax.runs.selection import Selection
 
 LABELS = {"act": ["ask", "tell"], "mood": ["glad", "sad", "cross"]}
 SIZES = (3, 4)  # with the class for all other values
+DRAWS = 8000
 EVERY_CHOICE = list(itertools.product(*map(range, SIZES)))
 RECORD = Record(
     ["a b", "c d e", "f"],
@@ -34,6 +36,8 @@ TURNS, (BACKGROUND,) = TOKENIZER.encode(RECORD.turns), TOKENIZER.encode(["g h i"
 @pytest.fixture(scope="module")
 def hred():
     model, params = random_model(model="hred", attention_tokens=7, label_sizes=SIZES, scale=0.4)
+    for label in ("labels_0", "labels_1"):  # a proposal that is sure and wrong would need far more draws
+        params[label]["proposal"]["kernel"] *= 0.3
     return writer_of(model, params, labels=LABELS), Reference(model.config, params)
 
 
@@ -41,19 +45,18 @@ def last_turn(reference, turns, labels, background=BACKGROUND):
     return reference.score(turns, labels=[labels] * len(turns), background=background)[-1]
 
 
-def summed_out(reference, turns):
-    """-log p(last turn | context), over every choice of its labels."""
-    costs = [last_turn(reference, turns, each) for each in EVERY_CHOICE]
-    return -logsumexp([-each.reconstruction - each.label_nats for each in costs])
-
-
 def test_labels_are_weighted_out_as_exhaustive_summation_does(hred):
     writer, reference = hred
-    exact = [summed_out(reference, TURNS[:n]) for n in (2, 3)]
-    (scores,) = reply_scores(writer.trained, [RECORD], Scoring(4000))
-    assert [each.nats for each in scores] == pytest.approx(exact, abs=0.05)
-    assert all(each.nats_bound > nats + 0.1 for each, nats in zip(scores, exact, strict=True))
-    assert [scores] == reply_scores(writer.trained, [RECORD._replace(labels={})], Scoring(4000))
+    (single,), (many,) = (reply_scores(writer.trained, [RECORD], Scoring(draws)) for draws in (1, DRAWS))
+    for turns, one, score in zip((TURNS[:2], TURNS), single, many, strict=True):
+        costs = [last_turn(reference, turns, each) for each in EVERY_CHOICE]
+        log_joint = np.array([-each.reconstruction - each.label_nats for each in costs])
+        log_q = np.array([-each.proposal_nats for each in costs])
+        standard_error = np.sqrt((np.sum(softmax(log_joint) ** 2 / np.exp(log_q)) - 1) / DRAWS)
+        assert abs(score.nats + logsumexp(log_joint)) < 3 * standard_error < 0.12
+        assert score.nats_bound == pytest.approx(np.exp(log_q) @ (log_q - log_joint), abs=0.1)
+        assert np.abs(one.nats - (log_q - log_joint)).min() < 1e-4
+    assert [single] == reply_scores(writer.trained, [RECORD._replace(labels={})], Scoring(1))
 
 
 def test_labels_and_z_are_weighted_out_together():
@@ -66,16 +69,17 @@ def test_labels_and_z_are_weighted_out_together():
         for x in grid:
             joint.append(log_p + stats.norm.logpdf(x) - reference.nats(TURNS[1], np.r_[labelled, prior.draw([x])])[0])
     trained = writer_of(model, params, labels={"act": LABELS["act"]}).trained
-    ((score,),) = reply_scores(trained, [RECORD.turns[:2]], Scoring(8000))
+    ((score,),) = reply_scores(trained, [RECORD.turns[:2]], Scoring(DRAWS))
     assert score.nats == pytest.approx(-logsumexp(joint) - np.log(width), abs=0.04)
 
 
 def test_figures_with_true_labels_have_their_own_names(hred):
     writer, reference = hred
     expected = reference.score(TURNS, labels=NUMBERS, background=BACKGROUND)[1:]
-    found = evaluate(writer, Selection("all", [RECORD], np.zeros(1, bool)), Scoring(4000), Decoding(), None)
+    found = evaluate(writer, Selection("all", [RECORD], np.zeros(1, bool)), Scoring(1), Decoding(), None)
     assert found["tokens"] == 6  # the background is not among them
-    assert found["nats_per_token"] == pytest.approx(sum(summed_out(reference, TURNS[:n]) for n in (2, 3)) / 6, abs=0.01)
+    (untold,) = reply_scores(writer.trained, [RECORD._replace(labels={})], Scoring(1))
+    assert found["nats_per_token"] == pytest.approx(sum(each.nats for each in untold) / 6, rel=1e-5)
     given = sum(each.reconstruction for each in expected) / 6
     assert found["given_labels_nats_per_token"] == pytest.approx(given, rel=1e-4)
     assert found["label_nats"] == pytest.approx(sum(each.label_nats for each in expected) / 4, rel=1e-4)
@@ -87,9 +91,8 @@ def test_figures_with_true_labels_have_their_own_names(hred):
 def test_a_padded_batch_pays_for_the_labels_that_it_is_given(hred):
     writer, reference = hred
     trained, other = writer.trained, Record(["d", "e"], labels={"act": ["ask"] * 2, "mood": ["sad"] * 2})
-    terms = trained.model.apply(
-        {"params": trained.params}, pad_dialogues(trained.tokenized([RECORD, other])), root_key(0)
-    )
+    batch = pad_dialogues(trained.tokenized([RECORD, other]))
+    terms = jax.jit(trained.model.apply)({"params": trained.params}, batch, root_key(0))
     expected = reference.score(TURNS, labels=NUMBERS, background=BACKGROUND)
     expected += reference.score(TOKENIZER.encode(other.turns), labels=[(1, 2)] * 2)
     found = np.stack([terms.reconstruction, terms.kl], axis=-1).reshape(6, 2)
@@ -137,9 +140,8 @@ def test_reranking_keeps_the_candidate_with_the_most_mutual_information(hred):
     assert kept[0] != kept[1]
 
 
-@pytest.mark.parametrize("kind", ["hred", "vhcr"])
-def test_a_chat_and_a_batch_write_the_same_steered_and_reranked_replies(kind, hred):
-    writer = hred[0] if kind == "hred" else writer_of(*random_model(model=kind, label_sizes=SIZES), labels=LABELS)
+def test_a_chat_and_a_batch_write_the_same_steered_and_reranked_replies(hred):
+    writer, _ = hred
     decoding = Decoding(max_length=4, label="mood:sad", candidates=3)
     chat, contexts, expected = Conversation(writer, decoding, RECORD.background), [], []
     for message in letters(1, 4)[0][:3]:

@@ -21,7 +21,8 @@ SCORING = Scoring(importance_samples=3)
 def named_chats(tmp_path_factory):
     rng, path = random.Random(0), tmp_path_factory.mktemp("named") / "chats.jsonl"
     named = [{"turns": turns, "speakers": rng.choices(["Ana", "Bo", "Cy"], k=len(turns))} for turns in chats(80)]
-    path.write_text("".join(json.dumps(each) + "\n" for each in named))
+    extras = [{"labels": {"end": [turn[-1] for turn in each["turns"]]}, "background": ["i love tea"]} for each in named]
+    path.write_text("".join(json.dumps(each | more) + "\n" for each, more in zip(named, extras, strict=True)))
     return path, named
 
 
@@ -36,6 +37,7 @@ def test_a_variant_trains_resumes_scores_and_replies(variant, named_chats, tmp_p
     (data, named), flagfile = named_chats, tmp_path / "variant.flags"
     flagfile.write_text("\n".join([*SMALL_RUN[1:], "--steps=20"]))
     own = [f"--{name}={value}" for name, value in VARIANTS[variant].items()]
+    own += ["--labels=end"] if variant == "vhcr" else []
     command = ["train", "--preset=tiny", f"--data={data}", f"--flagfile={flagfile}", *own]
     outcome = vhred(*command, f"--workdir={tmp_path}/whole")
     assert outcome.status == 0, outcome.err
