@@ -29,6 +29,7 @@ from tests.support import (
     vhred,
 )
 from vhred_jax import Parts, Scoring, UserError
+from vhred_jax.api.measuring import open_runs
 from vhred_jax.batching.padding import pad_dialogues
 from vhred_jax.model import Gaussian, Terms
 from vhred_jax.parts.files import load_parts
@@ -92,6 +93,14 @@ def test_an_export_replies_only_when_the_user_names_the_code(run, tmp_path):
     vhred(*chat, typed="hi\n").assert_refused("was trained with its own", "--parts=")
     expected = run.reply(["hi"], vhred_jax.Decoding("beam", no_repeat_ngram=3))
     assert vhred(*chat, f"--parts={EXAMPLES}", typed="hi\n").out == expected + "\n"
+
+
+def test_runs_with_rival_parts_open_together(run, finished_run, tmp_path):
+    rival = tmp_path / "rival.py"
+    rival.write_text("import flax.linen, vhred_jax\nparts = vhred_jax.Parts(decoder_cell=flax.linen.MGUCell(0))")
+    own, plain = open_runs([run.folder.path, finished_run], parts=f"{rival},{EXAMPLES}")
+    assert type(own.model.parts.decoder_cell).__name__ == "LayerNormLstm"
+    assert plain.model.parts.decoder_cell is None
 
 
 def test_the_mmd_example_against_its_expectation_for_two_gaussians():
@@ -185,9 +194,30 @@ class NarrowOutput(nn.GRUCell):
         return carry, carry[:1]
 
 
+class NoFirstCarry(nn.RNNCellBase):
+    features: int = 0
+
+    def __call__(self, carry, inputs):
+        return carry, carry
+
+
+class NotSummed(Gaussian):
+    def log_density(self, z):
+        return -(z**2)
+
+
+class NotSummedFamily(nn.Module):
+    size: int = 0
+
+    def __call__(self, hidden, prior):
+        return NotSummed(hidden[:, : self.size], jnp.ones((len(hidden), self.size)))
+
+
 @pytest.mark.parametrize(
     ("parts", "settings", "problem"),
     [
+        ({"context_cell": NoFirstCarry()}, {}, "needs a method `initialize_carry"),
+        ({"latent_family": NotSummedFamily()}, {}, "must sum its `log_density`"),
         ({"encoder": MeanWithPadding()}, {}, "another vector when a turn is padded"),
         ({"encoder": KeepsStatistics()}, {}, "keeps `batch_stats`"),
         ({"decoder_cell": NarrowOutput(0)}, {}, "an output of `features` numbers"),

@@ -10,7 +10,7 @@ import vhred_jax.source_code  # noqa: F401 - it notes when the package was impor
 from vhred_jax.api.run import PathLike, Run, load
 from vhred_jax.config import Decoding, Reading, Scoring
 from vhred_jax.errors import UserError
-from vhred_jax.parts.files import GivenParts
+from vhred_jax.parts.files import GivenParts, parts_for_run
 
 if TYPE_CHECKING:
     from vhred_jax.evaluation.estimates import Evaluation
@@ -107,8 +107,12 @@ def report(
 
 
 def open_runs(given: Runs, checkpoint: str = "best", parts: GivenParts = None, tuned_for: str = "auto") -> list[Run]:
-    """A folder that is no run stands for the runs below it that were not named before."""
+    """A folder that is no run stands for the runs below it that were not named before. Each takes its own `parts`."""
     from vhred_jax.runs.listing import find_runs
+
+    def opened(workdir: PathLike) -> Run:
+        stored = load(workdir).record.parts
+        return load(workdir, checkpoint, parts_for_run(parts, stored.files_sha256) if stored.named else None, tuned_for)
 
     runs: list[Run] = []
     for each in [given] if isinstance(given, str | Path | Run) else given:
@@ -118,10 +122,10 @@ def open_runs(given: Runs, checkpoint: str = "best", parts: GivenParts = None, t
         path = Path(each).expanduser()
         below = find_runs(path)
         if not below or below == [path]:
-            runs.append(load(each, checkpoint, parts, tuned_for))
+            runs.append(opened(each))
         else:
             named = {run.folder.path.resolve() for run in runs}
-            runs += [load(found, checkpoint, parts, tuned_for) for found in below if found.resolve() not in named]
+            runs += [opened(found) for found in below if found.resolve() not in named]
     if not runs:
         raise UserError("Give one or more runs, or a folder of runs.")
     return runs

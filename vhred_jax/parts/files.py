@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 import types
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -22,12 +22,9 @@ _loaded_files: set[str] = set()
 
 def load_parts(given: GivenParts, part_settings: str = "") -> Parts:
     """`given` are parts or the files that define them. `part_settings` is like `mmd.weight=5,encoder.heads=2`."""
-    if isinstance(given, str):
-        given = [given] if Path(given).is_file() else [name for name in given.split(",") if name]
     named: dict[str, Part] = {}
     files: dict[str, str] = {}
-    for each in given if isinstance(given, Sequence) else [given] if given else []:
-        parts = each if isinstance(each, Parts) else _read(Path(each).expanduser())
+    for parts in _each_of(given):
         if twice := named.keys() & parts.named().keys():
             raise UserError(f"The part `{min(twice)}` is given twice: drop one of --parts.")
         named, files = named | parts.named(), files | dict(parts.files)
@@ -35,6 +32,18 @@ def load_parts(given: GivenParts, part_settings: str = "") -> Parts:
         name, field, value = _parsed(assignment, named)
         named[name] = with_settings(named[name], {field: value})
     return Parts.of(named, files)
+
+
+def parts_for_run(given: GivenParts, files_sha256: Mapping[str, str]) -> list[Parts]:
+    """Of parts that are given for several runs, those from the files that this run began with.
+
+    A file is known by its content, or else by its name. Where neither tells, all are offered.
+    """
+    offered, chosen = _each_of(given), []
+    for name, sha256 in files_sha256.items():
+        same = [parts for parts in offered if sha256 in parts.files.values()]
+        chosen += same[:1] or [parts for parts in offered if name in parts.files]
+    return chosen or offered
 
 
 @contextlib.contextmanager
@@ -49,6 +58,13 @@ def blaming_parts() -> Iterator[None]:
             first_line = str(error).strip().partition("\n")[0]
             raise UserError(f"{place}: {type(error).__name__} ({first_line})") from error
         raise
+
+
+def _each_of(given: GivenParts) -> list[Parts]:
+    if isinstance(given, str):
+        given = [given] if Path(given).is_file() else [name for name in given.split(",") if name]
+    listed = given if isinstance(given, Sequence) else [given] if given else []
+    return [each if isinstance(each, Parts) else _read(Path(each).expanduser()) for each in listed]
 
 
 def _read(path: Path) -> Parts:

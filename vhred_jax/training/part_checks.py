@@ -71,7 +71,11 @@ def _check_cell(slot: str, cell: nn.RNNCellBase, key: jax.Array) -> None:
 
     if not isinstance(cell, nn.RNNCellBase):
         raise _mistake(slot, cell, "must be an `nn.RNNCellBase`")
-    before, result, variables = jax.eval_shape(step)
+    try:
+        before, result, variables = jax.eval_shape(step)
+    except NotImplementedError:  # from Flax's base class
+        problem = "needs a method `initialize_carry(self, key, input_shape)`, which returns a carry of zeros"
+        raise _mistake(slot, cell, problem) from None
     _require_only_weights(slot, cell, variables)
     if not isinstance(result, tuple) or len(result) != 2 or getattr(result[1], "shape", None) != (cell.features,):
         raise _mistake(slot, cell, "must return (carry, output), with an output of `features` numbers")
@@ -114,8 +118,10 @@ def _check_family(family: nn.Module, width: int, key: jax.Array) -> None:
         prior, posterior = distributions()
         z = posterior.sample(jax.random.normal(key, (_DRAWS, posterior.noise_size)))
         log_ratio = posterior.log_density(z) - prior.log_density(z)
-        if z.shape != (_DRAWS, family.size) or log_ratio.shape != (_DRAWS,):
-            raise _mistake("latent_family", family, "must give draws of `size` numbers, and one log-density for each")
+        if z.shape != (_DRAWS, family.size):
+            raise _mistake("latent_family", family, "must give draws of `size` numbers")
+        if log_ratio.shape != (_DRAWS,):
+            raise _mistake("latent_family", family, "must sum its `log_density` over the last axis of z")
         found = {"draws do not have its `mean`": z - posterior.mean}
         if (kl := posterior.kl_by_dimension(prior)) is not None:
             found["`kl_by_dimension` is not the mean of log q(z) - log p(z) over its draws"] = kl.sum(-1) - log_ratio

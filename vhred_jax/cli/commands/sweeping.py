@@ -63,7 +63,9 @@ def sweep(given: Given) -> int:
     finished, failed = vhred_jax.sweep(out, variants, grid, seeds)
     if finished and chosen.evaluate:
         workdirs = [f"--workdir={run}" for run in finished]  # not the whole folder, which holds the failed runs too
-        _REPORT.run(parse([*report_flags, *workdirs], _REPORT.flags))
+        named = [*(flags.get("parts", "") for flags in variants.values()), *grid.get("parts", ())]
+        parts = ",".join(dict.fromkeys(name for names in named for name in names.split(",") if name))
+        _REPORT.run(parse([f"--parts={parts}", *report_flags, *workdirs], _REPORT.flags))
         print((out / "report.md").read_text("utf-8"), end="")
     elif finished:
         _print_runs(vhred_jax.list_runs(out))
