@@ -63,6 +63,9 @@ ONE_DIALOGUE = {
     "babi.txt": f"1 {Q}\t{A}\n2 shop_1 R_phone shop_1_phone\n3 {Q2}\t{A2}\n",
     "switchboard.csv": f"conversation_no,caller,text\n1,A,Is it\n1,A,open?\n1,B,{A}\n1,A,{Q2}\n1,B,{A2}\n",
     "counselling.csv": "transcript_id,interlocutor,utterance_text\n" + each("7,{name},{text}\n"),
+    "full-width id.csv": "chat,speaker,text\n" + each("12,{name},{text}\n").replace("12", "\uff11\uff12", 1),
+    "totals.csv": "text,speaker,likes\n" + each("{text},{name},{n}\n") + "Total,,6\n",
+    "totals in a dialogue.csv": "speaker,chat,text\n" + each("{name},0,{text}\n") + "Grand Total:,0,4\n,,\n",
     "break in the header.csv": 'chat,speaker,text,"Notes\n(optional)"\n' + each("7,{name},{text},\n"),
     "break in the first name.csv": 'Export\n"Dialogue\nID";speaker;text\n' + each("7;{name};{text}\n"),
 }
@@ -94,7 +97,24 @@ def test_a_split_column_gives_the_splits(tmp_path, kind):
     assert [data.size(split) for split in ("train", "validation", "test")] == [301, 1, 1]
     assert [record.turns for record in data.records("test")] == [["Is 301 open?", A]]
     path.write_text(path.read_text().replace("Dev", "later"))
-    vhred("convert", f"--data={path}").assert_refused(f":{302 if kind == 'csv' else 301}:", "'split'")
+    vhred("convert", f"--data={path}").assert_refused(f":{302 if kind == 'csv' else 301}:", "'split'", "=none")
+    assert prepared(path, split_column="none").was_split_here
+
+
+def test_a_split_column_of_any_name_can_be_chosen(tmp_path):
+    rows = each("train,1,{name},{text}\n") + each("test,1,{name},{text}!\n")
+    (path := tmp_path / "chats.csv").write_text("fold,chat,speaker,text\n" + rows)
+    assert [record.turns for record in prepared(path, split_column="fold").records("train")] == [T]
+    vhred("convert", f"--data={path}", "--split_column=part").assert_refused("'part'", "fold, chat")
+    path.write_text("split,chat,speaker,text\n" + rows)
+    assert list(map(len, read(path, split_column="none")[0])) == [4, 4]
+
+
+def test_a_total_that_is_spoken_is_kept(tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("question,answer\nTotal,12\nTotal?,12 pounds\n")
+    assert read(path) == ([["Total", "12"], ["Total?", "12 pounds"]], {})
+    path.write_text(path.read_text() + "Total,12\n")
+    assert read(path)[1] == {"rows of totals": 1}
 
 
 def test_chinese_is_counted_by_the_character(tmp_path):

@@ -7,6 +7,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vhred_jax.api.process import start_jax
@@ -73,7 +74,10 @@ def train_with_settings(
             _refuse_unused(first, parts, must_apply)
         source = _source_settings(settings, begun or donor, is_donor=not begun)
         donors_labels = donor.config.labels if donor and not begun and "labels" not in settings else ""
-        data = _training_data(Config(**source), dialogues, donors_labels)
+        if begun:
+            data = _data_of_run(begun, Config(**source), dialogues)
+        else:
+            data = _training_data(Config(**source), dialogues, donors_labels)
         source |= {"labels": data.source.reading.labels} if donors_labels else {}
         words = data.summary["splits"]["train"]["words"]
         if begun:
@@ -113,7 +117,7 @@ def resume(
         if steps or epochs:
             config = dataclasses.replace(config, steps=steps, epochs=epochs)
         own = begun.parts.restored(load_parts(parts), workdir, for_training=True)
-        prepared = _training_data(config, dialogues)
+        prepared = _data_of_run(begun, config, dialogues)
         return _train(config, own, prepared, workdir, begun.request, may_change_length=bool(steps or epochs))
 
 
@@ -123,7 +127,7 @@ def reproduce(
     """Rerun the first `steps` steps of a run, or all of them, and compare them with what it recorded."""
     record = load(workdir).record
     stored, own = record.config, record.parts.restored(load_parts(parts), workdir, for_training=True)
-    prepared = _training_data(dataclasses.replace(stored, data=data or stored.data), None)
+    prepared = _data_of_run(record, dataclasses.replace(stored, data=data or stored.data), None)
     start_jax(stored.deterministic)
     from vhred_jax.training.reproduce import reproduce
 
@@ -175,6 +179,27 @@ def _training_data(config: Config, dialogues: Dialogues | None, labels_if_any: s
         data = prepare(config.data, config, labels_if_any)
     data.require_replies("train")
     return data
+
+
+def _data_of_run(record: RunRecord, config: Config, dialogues: Dialogues | None) -> Prepared:
+    """A run's reading flags suit the files that it began with, and perhaps not a copy that `vhred convert` wrote."""
+    from vhred_jax.corpus.prepared import prepare
+    from vhred_jax.corpus.sources import located
+    from vhred_jax.runs.record import IF_READ_DIFFERENTLY
+
+    if dialogues is not None or not config.data or not (path := Path(located(config.data))).exists():
+        return _training_data(config, dialogues)
+    if path != Path(record.config.data) and (path / "train.jsonl").is_file():
+        with contextlib.suppress(UserError):
+            copy = prepare(config.data, Reading(format="json", encoding="utf_8", labels=config.labels))
+            if not record.changed_data(copy.fingerprints()):
+                return copy
+    try:
+        return _training_data(config, None)
+    except UserError as problem:
+        if not record.is_from_another_release:
+            raise
+        raise UserError(f"{problem} {IF_READ_DIFFERENTLY}") from None
 
 
 @contextlib.contextmanager

@@ -41,6 +41,7 @@ class Reading(Settings):
     speaker_column: str = _reading("", "The column or key that says who speaks; or `none`.")
     order_column: str = _reading("", "The turn number or time to sort by, such as date,time; or `none`.")
     parent_column: str = _reading("", "The column or key with the id of the message replied to; or `none`.")
+    split_column: str = _reading("", "The column or key that says train, validation or test; or `none`.")
     pause_minutes: int = _reading(
         180, "A long log is cut into dialogues at pauses longer than this. 0 never cuts.", at_least=0
     )

@@ -142,9 +142,9 @@ def _parts(file: File, reading: Reading) -> list[Part]:
 
     sha256 = "".join(each.sha256 for each in documents)
     keys = chat.split_keys(document) if found is chat.JSON else []
-    may_name_splits = not keys and (is_parquet(document) or _SPLIT_WORD.search("\n".join(document.head)))
-    if found.rows and may_name_splits:
-        field, named = split_column_of(found.rows(document, reading), document.name)
+    may_name_splits = reading.split_column or is_parquet(document) or _SPLIT_WORD.search("\n".join(document.head))
+    if found.rows and may_name_splits and not keys:
+        field, named = split_column_of(found.rows(document, reading), document.name, reading.split_column)
         if named:
             return [
                 Part(document.name, found.name, split, sha256 + split, functools.partial(read, "", (field, split)))

@@ -8,9 +8,14 @@ from vhred_jax.config import Config
 from vhred_jax.errors import UserError
 from vhred_jax.parts.slots import REPLACED_FLAGS
 from vhred_jax.parts.stored import StoredParts
+from vhred_jax.version import __version__
 
 FORMAT_VERSION = 3
 IN_MEMORY = "<dialogues in memory>"  # as `data`
+IF_READ_DIFFERENTLY = (
+    "If the files are the same, this release reads them differently. Write them out with the earlier release's "
+    "`vhred convert --keep_speakers --out=DIR/`, given the run's --data and reading flags, and give --data=DIR here."
+)
 
 # What a setting was in the runs that were stored before it existed. A new setting needs a line here, and its
 # default is then free to change.
@@ -40,6 +45,7 @@ VALUES_IN_OLDER_RUNS: dict[str, Any] = {
     "labels": "",
     "background": False,
     "parent_column": "",
+    "split_column": "none",
     "pause_minutes": 0,
 }
 
@@ -97,6 +103,10 @@ class RunRecord:
             f"{origin} has run format {version}, and this release reads up to format {FORMAT_VERSION}. "
             "Upgrade vhred-jax to open it."
         )
+
+    @property
+    def is_from_another_release(self) -> bool:
+        return self.environment.get("versions", {}).get("vhred-jax") != __version__
 
     def used_settings(self) -> dict[str, Any]:
         """Those that have an effect, with the run's own parts in words."""

@@ -19,7 +19,7 @@ from vhred_jax.model.build import build_model
 from vhred_jax.parts.slots import Parts
 from vhred_jax.runs.checkpoints import PARAMS, TRAINING, Checkpoint, Checkpoints, DamagedCheckpointError, digest
 from vhred_jax.runs.folder import DONOR_HASHES, RunFolder, first_files
-from vhred_jax.runs.record import RunRecord
+from vhred_jax.runs.record import IF_READ_DIFFERENTLY, RunRecord
 from vhred_jax.runs.trained import check_fit
 from vhred_jax.training.extras import fit_fields
 from vhred_jax.training.first_weights import first_weights
@@ -133,11 +133,8 @@ class Opening:
             remedy = f"Choose a new --workdir, and add --init_from={self._folder} to train on from this one's weights."
         else:
             remedy = f"To change its length, run `vhred resume --workdir={self._folder}` with --steps or --epochs."
-        if data and not settings:
-            remedy += (
-                " If the files are the same, this release reads them differently: write them out with the earlier "
-                "release's `vhred convert --keep_speakers --out=DIR/`, and resume with --data=DIR."
-            )
+        if data and not settings and record.is_from_another_release:
+            remedy += f" {IF_READ_DIFFERENTLY}"
         if changes := [*settings.values(), *data]:
             raise UserError(f"{self._folder} holds another run: {'; '.join(changes)}. {remedy}")
 

@@ -1,6 +1,7 @@
 """Rerunning a stored run, and comparing it with what was recorded."""
 
 import dataclasses
+import logging
 import math
 import tempfile
 from collections.abc import Iterator
@@ -14,9 +15,11 @@ from vhred_jax.runs.checkpoints import digest
 from vhred_jax.runs.export import open_run
 from vhred_jax.runs.folder import TOKENIZER, RunFolder
 from vhred_jax.runs.logs import read_metrics, read_trace
-from vhred_jax.runs.record import RunRecord
+from vhred_jax.runs.record import IF_READ_DIFFERENTLY, RunRecord
 from vhred_jax.runs.trained import load_trained
 from vhred_jax.training.train import train
+
+log = logging.getLogger(__name__)
 
 # A line's other metrics depend on the clock or the devices.
 _REPEATABLE = ("loss", "gradient_norm", "tokens", "validation_nats_per_token_bound")
@@ -43,6 +46,8 @@ def reproduce(
     record, trace = folder.read_record(), read_trace(folder)
     if not trace:
         raise UserError(f"{folder} has recorded no steps to compare with.")
+    if record.is_from_another_release and record.changed_data(data.fingerprints(record.config.has_speakers)):
+        log.warning("The data is not what %s began with. %s", folder, IF_READ_DIFFERENTLY)
     steps = min(steps or trace[-1]["step"], trace[-1]["step"])
     config = dataclasses.replace(record.config, checkpoint_every=steps)
     with tempfile.TemporaryDirectory() as scratch:

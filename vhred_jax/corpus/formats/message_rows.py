@@ -10,7 +10,7 @@ from vhred_jax.corpus.formats import conversations
 from vhred_jax.corpus.formats.base import Input, NumberedRows, Row, mostly, plain_name
 from vhred_jax.corpus.formats.cells import background_of
 from vhred_jax.corpus.formats.grouping import grouped
-from vhred_jax.corpus.formats.messages import Message, MessageFields, id_of, name_of
+from vhred_jax.corpus.formats.messages import Message, MessageFields, id_of, key_of, name_of
 from vhred_jax.corpus.formats.names import (
     FILE,
     NONE,
@@ -25,6 +25,7 @@ from vhred_jax.corpus.formats.names import (
 )
 from vhred_jax.corpus.formats.ordering import order_of
 from vhred_jax.corpus.records import Record
+from vhred_jax.corpus.split_names import is_split_name
 from vhred_jax.errors import UserError
 
 _LINKED_SHARE = 0.3  # of messages that name a parent, for the links alone to give the conversations
@@ -147,15 +148,15 @@ class MessageRows:
             if roots:
                 conversation = roots[id_of(row.get(self._fields.id or ""))]
             elif len(self._keys) == 1:
-                conversation = name_of(row.get(self._keys[0])) or None
+                conversation = key_of(row.get(self._keys[0])) or None
             else:
-                conversation = tuple(name_of(row.get(key)) for key in self._keys)
+                conversation = tuple(key_of(row.get(key)) for key in self._keys)
             if by_runs:
                 if conversation != previous:
                     run, previous = run + 1, conversation
                 conversation = run
             if self._side_thread:
-                conversation = conversation, name_of(row.get(self._side_thread))
+                conversation = conversation, key_of(row.get(self._side_thread))
             yield line, row, conversation
 
     def _roots(self) -> dict[str, str]:
@@ -195,6 +196,9 @@ class MessageRows:
             keys = chosen_fields(self._names, "dialogue_column", chosen)
         else:
             keys = dialogue_fields(self._names, self._sample)
+            split = first_named(self._names, "split") if self._given.reading.split_column == NONE else None
+            if keys and split and all(map(is_split_name, self._values(split))):  # ids may start again in each
+                keys = [split, *keys]
         folder = field_called(self._names, UBUNTU_KEY[0])
         if folder and list(map(plain_name, keys)) == [UBUNTU_KEY[1]] and self._values(folder)[0].isdigit():
             return [folder, *keys]

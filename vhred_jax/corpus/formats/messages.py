@@ -22,6 +22,7 @@ SPEECH, FALSE_REPLY, ASIDE, NOTICE = range(4)
 _SPEAKER_KEYS = ("role", "name", "username", "nickname", "id")  # where the speaker is an object
 _PROSE_PARTS = (None, "text", "input_text", "output_text")
 _NESTS = ("meta", "metadata")  # objects in which a message may keep its labels
+_FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 class Message(NamedTuple):
@@ -121,9 +122,15 @@ def name_of(value: object) -> str:
     return name.encode(errors="replace").decode()
 
 
+def key_of(value: object) -> str:
+    """A Chinese or Japanese keyboard may give the same id in full-width characters."""
+    key = name_of(value)
+    return key if key.isascii() else key.translate(_FROM_FULL_WIDTH)
+
+
 def id_of(value: object) -> str:
     """Pandas writes a column of ids with gaps as 7.0, and Reddit puts a kind before a parent's."""
-    return name_of(value).removesuffix(".0").removeprefix("t1_").removeprefix("t3_")
+    return key_of(value).removesuffix(".0").removeprefix("t1_").removeprefix("t3_")
 
 
 def label_of(value: object) -> str:

@@ -15,6 +15,7 @@ from vhred_jax.errors import UserError
 
 SEPARATORS = ",\t;|"
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_TOTALS = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|合计|合計|总计|итого)[\W\d]*", re.IGNORECASE)
 
 csv.field_size_limit(LONGEST_LINE)
 
@@ -29,13 +30,26 @@ class Table:
         self.lines_above = document.head[: max(0, first_line - header_lines)]
         # A header typed as `a, b, c` means that the rows have a space after each separator too.
         self.is_padded = f"{separator} " in "".join(document.head[len(self.lines_above) : first_line])
+        self.has_totals = False  # known once the rows have been read
         self._allows_more_cells = set(map(plain_name, header)) >= EMPATHETIC_FIELDS
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Each row that is not empty, with the line at which it starts. Cells stay text."""
         names = [" ".join(name.split()) or f"column {place}" for place, name in enumerate(self.header, 1)]
         names = [f"{name} ({place + 1})" if name in names[:place] else name for place, name in enumerate(names)]
-        return ((line, dict(zip(names, cells, strict=False))) for line, cells in self._cells(self._is_quoted))
+        rows = self._without_totals(self._cells(self._is_quoted))
+        return ((line, dict(zip(names, cells, strict=False))) for line, cells in rows)
+
+    def _without_totals(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+        """A spreadsheet's last row may be `Total`, with only numbers beside it."""
+        if (last := next(rows, None)) is None:
+            return
+        for row in rows:
+            yield last
+            last = row
+        self.has_totals = bool(_TOTALS.fullmatch(" ".join(last[1])))
+        if not self.has_totals:
+            yield last
 
     @functools.cached_property
     def _is_quoted(self) -> bool:

@@ -146,16 +146,24 @@ def _without_header(document: Document, chosen: set[str]) -> Table | None:
     return None
 
 
-def _rows(document: Document, reading: Reading) -> NumberedRows:
-    if is_parquet(document):
-        return lambda: parquet_rows(document)
+def _required_table(document: Document, reading: Reading) -> Table:
     if not (table := _table(document, reading)):
         raise document.error(1, "no header. Name the columns by their places, as in --text_column=1,2.")
-    return table.rows
+    return table
+
+
+def _rows(document: Document, reading: Reading) -> NumberedRows:
+    return (lambda: parquet_rows(document)) if is_parquet(document) else _required_table(document, reading).rows
 
 
 def _read(document: Document, given: Input) -> Iterator[Record]:
-    return read_rows(_rows(document, given.reading), given)
+    if is_parquet(document):
+        yield from read_rows(_rows(document, given.reading), given)
+        return
+    table = _required_table(document, given.reading)
+    yield from read_rows(table.rows, given)
+    if table.has_totals:
+        given.skipped["rows of totals"] += 1
 
 
 def _is_table(document: Document, reading: Reading) -> bool:
