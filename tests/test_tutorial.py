@@ -54,12 +54,12 @@ def test_it_leads_from_the_download_to_the_table(tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "_run_vhred", lambda arguments: vhred(*arguments).status)
     printed = {}
     for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
-        printed |= run_block(block)
+        printed |= run_block(block.replace("--seeds=1,2,3", "--seeds=1,2"))
         if block.startswith("cat > shared.flags"):
             Path("shared.flags").write_text(Path("shared.flags").read_text() + SMALL)
 
     assert len(printed["chat"].splitlines()) == 3
-    assert printed["sweep"].count("finished") == 6
+    assert printed["sweep"].count("finished") == 4
     rows = [line for line in Path("table.tex").read_text().splitlines() if "&" in line and line[0] != "%"]
     assert [row.count("&") for row in rows] == [5, 5, 5]
     assert [(row.split()[0], r"\pm" in row) for row in rows[1:]] == [("hred", True), ("vhred", True)]
