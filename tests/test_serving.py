@@ -23,17 +23,18 @@ from vhred_jax.serving.protocol import ChatRequest
 from vhred_jax.serving.replier import Replier
 
 DEFAULTS = Decoding(max_length=12, temperature=0.9)
+LABELS = {"act": ["tell", "ask"], "mood": ["glad", "<b>sad</b>"]}
 HELLO = {"messages": said("a b")}
 
 
 @pytest.fixture(scope="module")
 def writer():
-    return writer_of(*random_model(scale=0.45))
+    return writer_of(*random_model(scale=0.45, label_sizes=(3, 3), background=True), labels=LABELS)
 
 
 @pytest.fixture(scope="module")
 def replier(writer):
-    replier = Replier(writer, DEFAULTS)
+    replier = Replier(writer.trained, DEFAULTS)
     replier.warm_up()
     return replier
 
@@ -53,11 +54,11 @@ def test_openai_s_client_gets_what_generate_gives(server, writer):
     assert [model.id for model in client.models.list()] == [client.models.retrieve("tiny").id] == ["tiny"]
     messages = [{"role": "system", "content": "d e"}, *said("a b", [{"type": "text", "text": "c"}], "f g h")]
     completion = client.chat.completions.create(model="any", messages=messages, n=8, **settings)
-    expected = generated(writer, ["a b", "c", "f g h"], samples=8, **settings)
+    expected = generated(writer, {"turns": ["a b", "c", "f g h"], "background": ["d e"]}, samples=8, **settings)
     assert [choice.message.content for choice in completion.choices] == expected
     assert len(set(expected)) > 4
     words = len(" ".join(expected).split())
-    assert completion.usage.to_dict() == {"prompt_tokens": 9, "completion_tokens": words, "total_tokens": 9 + words}
+    assert completion.usage.to_dict() == {"prompt_tokens": 11, "completion_tokens": words, "total_tokens": 11 + words}
 
     usage = {"include_usage": True}
     with client.chat.completions.stream(model="any", messages=messages, n=1, stream_options=usage, **settings) as one:
@@ -91,41 +92,63 @@ def test_replies_vary_without_a_seed_but_not_at_temperature_zero(server, writer)
 
 
 def test_a_returned_z_gives_its_reply_again(server):
-    choices = server.choices("a", n=8, seed=2, temperature=0, latent_temperature=30, return_z=True)
+    settings = {"temperature": 0, "labels": {"act": "ask", "mood": "glad"}}
+    choices = server.choices("a", n=8, seed=2, latent_temperature=30, return_z=True, **settings)
     replies = [each["message"]["content"] for each in choices]
-    assert [server.replies("a", z=each["z"], temperature=0)[0] for each in choices] == replies
+    assert [server.replies("a", z=each["z"], **settings)[0] for each in choices] == replies
     assert len(set(replies)) > 1
 
 
-def test_a_reply_is_the_same_alone_and_in_any_batch_and_nothing_compiles(replier, caplog):
-    rng, longest = random.Random(0), [["a"] * MAX_MESSAGES, ["a " * (MAX_CONTEXT_TOKENS - 1)], ["a " * 19] * 200]
+def assert_independent_of_neighbours(replier, caplog, **fields):
+    """Replies, labels and z are the same to the bit alone and in any batch, and the largest contexts compile nothing."""
+    rng, longest = random.Random(0), [["a"] * MAX_MESSAGES, ["a " * (MAX_CONTEXT_TOKENS - 1)], ["a " * 33] * 120]
     requests = [
         ChatRequest(Record(turns), rng.randint(1, 3), seed, rng.random() * 2, rng.choice([0.5, 1]), rng.randint(1, 20))
         for seed, turns in enumerate([*letters(12), [], *longest])
     ]
-    requests.append(ChatRequest(Record(["b"]), MAX_SAMPLES, 0, z=[1, 2, 3]))
+    requests += [ChatRequest(Record(["b"]), 4, 0, z=[1, 2, 3]), ChatRequest(Record(["b"]), 4, 0, **fields)]
+    tasks = [replier.tasks.task_for(dataclasses.replace(each, return_z=True)) for each in requests]
     with jax.log_compiles():
-        tasks = [replier.prepare(dataclasses.replace(each, return_z=True)) for each in requests]
-        readings = list(map(replier.read, tasks))
-        alone = [replier.write([task], [reading])[0] for task, reading in zip(tasks, readings, strict=True)]
-        assert replier.write(tasks, readings) == alone == replier.write(tasks[::-1], readings[::-1])[::-1]
+        alone = [replier.answer([task])[0] for task in tasks]
+        assert replier.answer(tasks) == alone == replier.answer(tasks[::-1])[::-1]
     assert "Compiling" not in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("changes", "decoding"),
-    [
-        ({"model": "vhcr", "speakers": 2, "attention_tokens": 5}, DEFAULTS),
-        ({"model": "lm"}, Decoding("beam", beam_width=3, max_length=6)),
-    ],
-)
-def test_other_models_and_methods(changes, decoding):
-    writer = writer_of(*random_model(scale=0.9, **changes), speakers=("Ann", "Bo")[: changes.get("speakers", 0)])
+def test_a_reply_does_not_depend_on_its_neighbours(replier, caplog):
+    assert_independent_of_neighbours(replier, caplog, labels={"act": "ask"}, latent_temperature=3)
+
+
+def test_labels_are_given_or_drawn_and_system_messages_are_background(server, writer):
+    assert server.client().models.retrieve("tiny").labels == LABELS
+    drawn = server.choices("a", n=16, seed=4, labels={"mood": "glad"})
+    expected = next(generate(writer, [["a"]], dataclasses.replace(DEFAULTS, samples=16, seed=4, label="mood:glad")))
+    assert [(each["message"]["content"], each["labels"]) for each in drawn] == [
+        *zip(expected.replies, expected.labels, strict=True)
+    ]
+    assert {each["labels"]["mood"] for each in drawn} == {"glad"}
+    assert {each["labels"]["act"] for each in drawn} >= set(LABELS["act"])
+    assert "'ask'" in server.ask(HELLO | {"labels": {"act": "asks"}})[1]["error"]["message"]
+    with_persona = [{"role": "system", "content": "d e"}, *said("a")]
+    assert server.replies(messages=with_persona, n=16, seed=4) != server.replies("a", n=16, seed=4)
+
+
+def test_vhcr_with_speakers_and_attention(caplog):
+    writer = writer_of(*random_model(scale=0.9, model="vhcr", speakers=2, attention_tokens=5), speakers=("Ann", "Bo"))
     context = {"turns": ["a b", "c"], "speakers": ["Bo", "Ann"]}
     messages = [each | {"name": name} for each, name in zip(said(*context["turns"]), context["speakers"], strict=True)]
-    with running(Replier(writer, decoding, default_seed=5)) as served:
-        assert served.replies(messages=messages, n=3) == generated(writer, context, decoding, samples=3, seed=5)
-        assert served.ask(HELLO | {"speaker": "Cy"})[0] == 400
+    with running(replier := Replier(writer.trained, DEFAULTS, default_seed=5)) as served:
+        for field in [{}, {"speaker": "Ann"}]:
+            expected = generated(writer, context, samples=3, seed=5, **field)
+            assert served.replies(messages=messages, n=3, **field) == expected
+    assert_independent_of_neighbours(replier, caplog, speaker="Bo", latent_temperature=3)
+
+
+def test_a_model_without_z_and_the_best_of_several_candidates():
+    writer, decoding = writer_of(*random_model(scale=0.9, model="hred")), Decoding(max_length=6, candidates=8)
+    with running(Replier(writer.trained, decoding)) as served:
+        assert served.replies("a b", n=3, seed=5) == generated(writer, ["a b"], decoding, samples=3, seed=5)
+        for name, value in {"n": 9, "z": [1, 2, 3], "return_z": True, "latent_temperature": 0}.items():
+            assert served.ask(HELLO | {name: value})[1]["error"]["param"] == name
 
 
 BAD_FIELDS = {
@@ -138,7 +161,8 @@ BAD_FIELDS = {
     "stream": ["yes"],
     "stop": [3, ["a"] * 5, [1]],
     "z": [[], [1, 2], [1, 2, float("inf")], [1, 2, "3"], [[1, 2, 3]]],
-    "labels": ["act", {"act": 1}],
+    "labels": ["act", {"act": 1}, {"topic": "tea"}],
+    "speaker": ["Ann", 1],
     "tools": [[{"type": "function"}]],
     "presence_penalty": [0.5],
 }
@@ -171,6 +195,7 @@ def test_the_host_the_origin_and_the_key(replier):
 
         assert {status(Host=host) for host in ["localhost:1", "[::1]:80", "Chat.test"]} == {200}
         assert {status(Host=host) for host in ["other.test", "localhost.other.test", "127.0.0.1.test", ""]} == {403}
+        assert status(Host="192.0.2.1") == 403  # only a header: no loopback server has this address
         assert {status(Origin=origin) for origin in [served.url, "http://localhost:3000"]} == {200}
         assert {status(Origin=origin) for origin in ["null", "http://other.test", "http://127.0.0.1:1"]} == {403}
         assert {status(key) for key in ["", "secre", "sécret"]} | {served.ask(None, "/v1/models", "GET")[0]} == {401}
@@ -182,16 +207,16 @@ def test_the_host_the_origin_and_the_key(replier):
 
 
 def test_a_full_queue_a_dropped_client_and_a_fault_harm_no_other_request(replier, monkeypatch, caplog):
-    write, batches, may_go_on = replier.write, [], threading.Event()
+    answer, batches, may_go_on = replier.answer, [], threading.Event()
 
-    def held_up(tasks, readings):
+    def held_up(tasks):
         batches.append([task.request.context.turns[0] for task in tasks])
         assert may_go_on.wait(60)
         if "private" in batches[-1]:
             raise RuntimeError(batches[-1])
-        return write(tasks, readings)
+        return answer(tasks)
 
-    monkeypatch.setattr(replier, "write", held_up)
+    monkeypatch.setattr(replier, "answer", held_up)
     monkeypatch.setattr(logging.getLogger("vhred_jax"), "propagate", True)
     with running(replier, max_queue=16) as served:
         queue, connections = served.app.state.batcher, {}
@@ -201,7 +226,7 @@ def test_a_full_queue_a_dropped_client_and_a_fault_harm_no_other_request(replier
         wait_until(lambda: not queue.unanswered)
         for text in ["b", "dropped", "private", "c"]:
             connections[text] = served.begin({"messages": said(text), "n": 4, "seed": 3})
-            wait_until(lambda: len(queue.ready) == len(connections))
+            wait_until(lambda: queue.unanswered == 4 * len(connections))
         with pytest.raises(openai.RateLimitError):
             served.client().chat.completions.create(model="tiny", **HELLO)
         connections.pop("dropped").close()
@@ -224,7 +249,7 @@ def test_mistakes_are_refused_before_anything_is_bound(finished_run, monkeypatch
     monkeypatch.setattr("vhred_jax.serving.server.bound_socket", lambda _: pytest.fail("It went on to bind."))
     for host in ["0.0.0.0", "::", "192.0.2.1"]:
         vhred(*serve, f"--host={host}").assert_refused("needs a key", "VHRED_API_KEY")
-    for flag in ["--host=chat.test", "--allow_origin=*", "--allow_host=http://chat.test", "--turns=2"]:
+    for flag in ["--host=a.test", "--allow_origin=*", "--allow_host=http://a.test", "--turns=2", "--candidates=65"]:
         vhred(*serve, flag).assert_refused(flag)
     vhred(*serve, "--samples=2").assert_refused("--samples")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)

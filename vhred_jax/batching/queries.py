@@ -16,7 +16,7 @@ from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
 from vhred_jax.corpus.turn_fields import NOT_GIVEN
 
 _TOKENS_PER_TURN = 24  # that a batch is filled up to; one long dialogue may have four times as many
-_FEW_TURNS, _FEW_TOKENS, _FEW_ROWS = 32, 8192, 256  # a batch for a chat, which should answer at once
+_FEW_TURNS, _FEW_TOKENS, FEW_ROWS = 32, 8192, 256  # a batch for a chat, which should answer at once
 _GROWTH = 4  # from one size of batch to the next; each size is a program to compile
 _LONGEST_USUAL_TURN = 256
 _HISTORIES_PER_TURN = 8  # room for the context RNN where every reply has a history of its own
@@ -121,8 +121,8 @@ class QueryBatcher:
             tokens = max(tokens, lengths.sum(), corpus.turn_lengths[each.turn].sum() if self.decodes else 0)
             longest = max(longest, lengths.max())
         rows = max(tuning.scored_rows // self.samples, 8)
-        if may_be_small and turns <= _FEW_TURNS and tokens <= _FEW_TOKENS:
-            size, most_tokens, rows = _FEW_TURNS, _FEW_TOKENS, min(rows, _FEW_ROWS)
+        if may_be_small and tuning.scored_rows > FEW_ROWS and turns <= _FEW_TURNS and tokens <= _FEW_TOKENS:
+            size, most_tokens, rows = _FEW_TURNS, _FEW_TOKENS, min(rows, FEW_ROWS)
         else:
             size = _grown(tuning.scored_turns, max(turns, -(-tokens // (_GROWTH * _TOKENS_PER_TURN))))
             most_tokens = size * _GROWTH * _TOKENS_PER_TURN

@@ -71,7 +71,8 @@ class Conversation:
         queries = Queries.after(corpus, identities_of(self.turns[-2:-1], len(self.turns) // 2 - 1))
         row, sample = np.zeros(total, int), self._attempts + np.arange(total)
         requests = writer.requests(corpus, queries, row, sample, decoding, self._earlier)
-        replies = writer.best_of(writer.write(requests, (), decoding, shape), corpus, queries, decoding, self._earlier)
+        written = writer.write(requests, (), decoding, shape)
+        replies = [written[place] for place in writer.places_of_best(written, corpus, queries, decoding, self._earlier)]
         self._latest = rows_of(requests.context, slice(1))
         self._attempts += total
         self.labels = writer.trained.fields.label_names(replies[0].labels)

@@ -48,6 +48,13 @@ class ReplySettings(NamedTuple):
             max_length=np.full(replies, decoding.max_length, np.int32),
         )
 
+    def keys(self, identity: ReplyIdentity) -> jax.Array:
+        return noise.fold(jax.vmap(noise.root_key)(self.seed), *identity)
+
+    def drawn(self, distribution: Distribution, keys: jax.Array) -> jax.Array:
+        """Each reply's z."""
+        return noise.draw(distribution, keys, self.latent_temperature[:, None])
+
 
 class Requests(NamedTuple):
     """A row per reply to write."""
@@ -80,9 +87,9 @@ class Stepping:
         self.decoding, self.tuning = decoding, tuning
         self._bound = lambda: model.bind({"params": params})  # a bound module cannot cross into a traced loop
         context, z, identity, self.settings = job.requests
-        self.keys = noise.fold(jax.vmap(noise.root_key)(self.settings.seed), *identity)
+        self.keys = self.settings.keys(identity)
         if isinstance(z, Distribution):
-            z = noise.draw(z, self.keys, self.settings.latent_temperature[:, None])
+            z = self.settings.drawn(z, self.keys)
         self.initial, self._condition = self._bound().begin(context, z)
         # Whole groups from the start: padding the logits at every step would take a quarter of the time.
         spare = -model.vocabulary_size % _group_width(model.vocabulary_size)

@@ -22,6 +22,7 @@ from vhred_jax.decoding.pool import work_through
 from vhred_jax.decoding.reranking import MOST_OTHER_TURNS, OTHER_CONTEXTS, mutual_information_scores
 from vhred_jax.decoding.sampling import Sampling
 from vhred_jax.decoding.stepping import Job, ReplyIdentity, ReplySettings, Requests, Stepping, Written
+from vhred_jax.devices.runner import Runner
 from vhred_jax.errors import UserError
 from vhred_jax.kernels.rows import rows_of
 from vhred_jax.model.base import BaseModel, Inferred
@@ -69,8 +70,9 @@ class PoolShape:
 class Writer:
     """Only a change in the way of decoding compiles another program."""
 
-    def __init__(self, trained: TrainedModel) -> None:
-        self.trained, self._runner = trained, trained.runner
+    def __init__(self, trained: TrainedModel, tuning: Tuning | None = None) -> None:
+        self.trained, runner = trained, trained.runner
+        self._runner = runner if tuning is None else Runner(runner.model, runner.params, tuning)
         # How many times more replies the devices write at once than one CPU does.
         self.breadth = len(self._runner.devices) * self._runner.tuning.decoded_rows // CPU.decoded_rows
 
@@ -114,27 +116,27 @@ class Writer:
                 requests = requests._replace(z=z[row])
             speakers = (self._steered(queries, decoding).speaker[row], partners[row])
             replies += self.write(requests, speakers, decoding, shape)
-        replies = self.best_of(replies, corpus, queries, decoding)
+        replies = [replies[place] for place in self.places_of_best(replies, corpus, queries, decoding)]
         return [replies[start : start + decoding.samples] for start in range(0, len(replies), decoding.samples)]
 
-    def best_of(
+    def places_of_best(
         self,
         replies: list[Reply],
         corpus: TokenCorpus,
         queries: Queries,
         decoding: Decoding,
         earlier: Context | None = None,
-    ) -> list[Reply]:
-        """The best of each `decoding.candidates` replies in a row. Every query has equally many."""
+    ) -> np.ndarray:
+        """Of the best of each `decoding.candidates` replies in a row. Every query has equally many."""
+        firsts = np.arange(0, len(replies), decoding.candidates)
         if decoding.candidates == 1:
-            return replies
+            return firsts
         row = np.arange(len(replies)) // (len(replies) // len(queries.turn))
         labels = np.array([each.labels for each in replies], np.int32)
         places = self._steered(queries, decoding).chosen(row)._replace(labels=labels)
         candidates, others = self.tokenized(each.turns for each in replies), self.other_contexts
         scores = mutual_information_scores(self._runner, corpus, places, candidates, others, decoding, earlier)
-        best = scores.reshape(-1, decoding.candidates).argmax(axis=1)
-        return [replies[group * decoding.candidates + place] for group, place in enumerate(best)]
+        return firsts + scores.reshape(-1, decoding.candidates).argmax(axis=1)
 
     @functools.cached_property
     def other_contexts(self) -> TokenCorpus:
@@ -200,7 +202,7 @@ class Writer:
                 noise = (requests.settings.seed, *identity)
                 context, prior, _ = _with_drawn_labels(read, queries, np.arange(count), noise)
                 requests = Requests(context, prior, identity, requests.settings)
-            written = self._search(requests, decoding, shape)
+            written = self.decode(requests, decoding, shape)
             rows = zip(written.tokens, (written.tokens == END).argmax(axis=1).tolist(), strict=True)
             turns.append([self.trained.tokenizer.decode(ids[:length].tolist()) for ids, length in rows])
             nats.append(written.nats)
@@ -218,8 +220,8 @@ class Writer:
             queries = queries._replace(labels=np.where(numbers >= 0, numbers, queries.labels))
         return queries
 
-    def _search(self, requests: Requests, decoding: Decoding, shape: PoolShape) -> Written:
-        """The requests are dealt to the devices like cards."""
+    def decode(self, requests: Requests, decoding: Decoding, shape: PoolShape) -> Written:
+        """One turn's tokens for each request. They are dealt to the devices like cards."""
         runner, count = self._runner, len(requests.identity.place)
         dealt = np.arange(shape.capacity * len(runner.devices)).reshape(-1, len(runner.devices)).T
         jobs = [
@@ -227,7 +229,7 @@ class Writer:
         ]
         any_top_p = 0.5 if decoding.top_p < 1 else 1.0  # one program serves every value
         way = Decoding(**{name: getattr(decoding, name) for name in _COMPILED_IN}, top_p=any_top_p)
-        written = runner.run(search, runner.dealt(jobs), way, shape, self.trained.tokenizer.size)
+        written = runner.run(search, runner.dealt(jobs, is_reused=False), way, shape, self.trained.tokenizer.size)
         row, device = np.divmod(np.arange(count), len(runner.devices))
         return rows_of(jax.device_get(written), (device, row))
 

@@ -12,7 +12,7 @@ from vhred_jax.batching.batch import Batch, Carried
 from vhred_jax.batching.queries import Queries, QueryBatcher, dialogues_of
 from vhred_jax.batching.tuning import Tuning
 from vhred_jax.corpus.tokens import TokenCorpus
-from vhred_jax.devices.parallel import Program, fetched, replicated, sharded
+from vhred_jax.devices.parallel import Program, fetched, replicated, sharded, stack
 from vhred_jax.devices.runtime import compiler_options
 from vhred_jax.kernels.rows import rows_of
 from vhred_jax.model.base import BaseModel, Inferred
@@ -34,9 +34,13 @@ class Runner:
         """Start `function(model, params, shard, *constants)` on each device. `shards` are from `dealt`."""
         return program_of(self.model, function, constants)(self.params, shards)
 
-    def dealt(self, shards: Sequence[PyTree]) -> PyTree:
-        """One for each device, on that device. Devices that are left over repeat the last."""
-        return sharded([*shards, *[shards[-1]] * (len(self.devices) - len(shards))], self.devices)
+    def dealt(self, shards: Sequence[PyTree], is_reused: bool = True) -> PyTree:
+        """One for each device. Devices that are left over repeat the last.
+
+        Unless they are reused, they stay on the host: a program takes many small arrays faster than `device_put` does.
+        """
+        shards = [*shards, *[shards[-1]] * (len(self.devices) - len(shards))]
+        return sharded(shards, self.devices) if is_reused else stack(shards)
 
     def batcher(self, decodes: bool, samples: int, g_temperature: float | None) -> QueryBatcher:
         whole_turns = self.model.parts.encoder is not None
@@ -84,7 +88,7 @@ class Runner:
         def started() -> Iterator[tuple[list[slice], PyTree]]:
             recent = None if earlier is None else np.asarray(earlier.recent)
             for batches in batcher.rounds(corpus, queries, len(self.devices), recent):
-                shards = self.dealt([(continued(*each), np.uint32(seed)) for each in batches])
+                shards = self.dealt([(continued(*each), np.uint32(seed)) for each in batches], is_reused=False)
                 yield [chunk for chunk, _ in batches], self.run(function, shards)
 
         return joined(

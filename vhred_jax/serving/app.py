@@ -21,7 +21,8 @@ from vhred_jax.serving.batcher import Batcher
 from vhred_jax.serving.config import MAX_BODY_BYTES, MAX_BODY_SECONDS, Serving
 from vhred_jax.serving.guard import check_key, check_site
 from vhred_jax.serving.protocol import ApiError, Choice, Completion, Json, parse_request
-from vhred_jax.serving.replier import Replier, Task
+from vhred_jax.serving.replier import Replier
+from vhred_jax.serving.tasks import Task
 
 _logger = logging.getLogger(__name__)
 
@@ -37,12 +38,14 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_REFUSAL_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 def make_app(replier: Replier, name: str, serving: Serving, key: str = "") -> Starlette:
     """`name` is the model's, for clients."""
     batcher = Batcher(replier, serving.max_queue)
-    model = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "vhred"} | replier.description()
+    model = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "vhred"}
+    model |= replier.tasks.choices_offered()
 
     async def list_models(request: Request) -> Response:
         return _json({"object": "list", "data": [model]})
@@ -54,7 +57,7 @@ def make_app(replier: Replier, name: str, serving: Serving, key: str = "") -> St
 
     async def complete(request: Request) -> Response:
         chat = parse_request(await _body(request))
-        task = replier.prepare(chat)
+        task = replier.tasks.task_for(chat)
         completion = Completion(name, await _answer_while_connected(batcher, task, request), task.prompt_tokens)
         if chat.stream:
             return Response(completion.to_events(chat.include_usage), 200, _HEADERS, "text/event-stream")
@@ -143,8 +146,7 @@ async def _no_such_route(request: Request, error: Exception) -> Response:
 
 def _refusal(error: ApiError) -> Response:
     response = _json(error.to_json(), error.status)
-    if error.status == 429:
-        response.headers["Retry-After"] = "1"
+    response.headers.update(_REFUSAL_HEADERS.get(error.status, {}))
     return response
 
 

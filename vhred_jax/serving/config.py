@@ -11,9 +11,11 @@ from vhred_jax.settings import Settings, setting
 KEY_VARIABLE = "VHRED_API_KEY"  # not a flag, which every user of the machine could read
 MAX_BODY_BYTES = 256 * 1024
 MAX_BODY_SECONDS = 10
-# Any context within these fits the two sizes of batch that `Replier.warm_up` compiles.
-MAX_MESSAGES, MAX_CONTEXT_TOKENS, MAX_SAMPLES = 200, 4096, 16
+MAX_MESSAGES, MAX_CONTEXT_TOKENS = 120, 4096  # such a context fits the one shape of batch that `Replier` reads
+MAX_SAMPLES = 16
+MAX_WRITTEN = 64  # replies in one device's batch, and so the most samples times --candidates
 
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 _serving = partial(setting, group="Server")
 
 
@@ -31,7 +33,7 @@ class Serving(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.host != "localhost" and not is_ip_address(self.host):
+        if self.host != "localhost" and as_address(self.host) is None:
             raise UserError(f"--host={self.host} is not allowed: it must be an IP address, or localhost.")
         for name in self.allow_host:
             if not re.fullmatch(r"[\w.-]+", name):
@@ -41,7 +43,7 @@ class Serving(Settings):
                 raise UserError(f"--allow_origin={origin} is not allowed: it must be like http://localhost:3000.")
 
     @property
-    def address(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    def address(self) -> Address:
         return ipaddress.ip_address("127.0.0.1" if self.host == "localhost" else self.host)
 
     def check_key(self, key: str) -> None:
@@ -53,9 +55,8 @@ class Serving(Settings):
             raise UserError(f"{KEY_VARIABLE} must be ASCII without spaces, since clients send it in a header.")
 
 
-def is_ip_address(text: str) -> bool:
+def as_address(text: str) -> Address | None:
     try:
-        ipaddress.ip_address(text)
+        return ipaddress.ip_address(text)
     except ValueError:
-        return False
-    return True
+        return None

@@ -69,6 +69,11 @@ class Choice(NamedTuple):
     finish_reason: str  # "stop" or "length"
     extras: Json  # its z and labels
 
+    def cut_at(self, stops: Sequence[str]) -> "Choice":
+        """Up to the first of these that it holds."""
+        places = [self.text.index(stop) for stop in stops if stop in self.text]
+        return self._replace(text=self.text[: min(places)], finish_reason="stop") if places else self
+
 
 def parse_request(body: bytes) -> ChatRequest:
     try:

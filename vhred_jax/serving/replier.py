@@ -1,170 +1,112 @@
-"""Chat requests in, choices out: the model's side of the server.
+"""A batch of tasks in, their choices out: the model's side of the server.
 
-No reply depends on its neighbours, not even through rounding: each context is read by itself, and all replies are
-written by one compiled program whose number of lanes never changes.
+No reply depends on its neighbours, not even through rounding. A matrix product's last bits can change with its shape,
+so one program of one shape reads every batch and another writes it, however full or empty the batch is.
 """
 
+import collections
 import dataclasses
+import functools
 import itertools
-import secrets
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
 import jax
 import numpy as np
 
-from vhred_jax.arrays import Array, PyTree
-from vhred_jax.batching.queries import Queries
+from vhred_jax.arrays import Array
+from vhred_jax.batching.queries import FEW_ROWS
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Record
 from vhred_jax.corpus.tokenizers import END
-from vhred_jax.corpus.tokens import TokenCorpus
-from vhred_jax.decoding.generate import _speakers
+from vhred_jax.corpus.tokens import TokenCorpus, bounds_of
 from vhred_jax.decoding.stepping import ReplyIdentity, ReplySettings, Requests
-from vhred_jax.decoding.writer import PoolShape, Writer, identities_of
+from vhred_jax.decoding.writer import PoolShape, Reply, Writer
 from vhred_jax.devices.runner import joined
-from vhred_jax.errors import UserError
 from vhred_jax.kernels.rows import rows_of
-from vhred_jax.model import noise
 from vhred_jax.model.families.distribution import Distribution
-from vhred_jax.serving.config import MAX_CONTEXT_TOKENS, MAX_MESSAGES
-from vhred_jax.serving.protocol import ApiError, ChatRequest, Choice, Json, too_long
-from vhred_jax.settings import SEED_LIMIT
+from vhred_jax.runs.trained import TrainedModel
+from vhred_jax.serving.config import MAX_WRITTEN
+from vhred_jax.serving.protocol import ChatRequest, Choice, Json
+from vhred_jax.serving.tasks import Task, TaskMaker
 
-_REPLIES_PER_DEVICE = 64  # in one batch
-_CPU_LANES = 16
-_GREEDY = 1e-30  # a temperature that leaves only the likeliest token
-_OWN_ENCODER_TOKENS = 255  # a user's own encoder is compiled anew for a longer turn
-
-
-class Task(NamedTuple):
-    """A request that has been checked and tokenised."""
-
-    request: ChatRequest
-    corpus: TokenCorpus
-    decoding: Decoding  # the server's, with this request's settings
-
-    @property
-    def prompt_tokens(self) -> int:
-        return int(self.corpus.turn_lengths.sum())
+_TURNS_READ = 128  # in one batch, which then holds any context that is within the limits
+_CPU_LANES = 8  # a lone reply pays for all of them; with fewer, a full batch is slower
 
 
 class Replier:
-    """`defaults` serve where a request is silent. Without `default_seed`, such a request gets a random one."""
-
-    def __init__(self, writer: Writer, defaults: Decoding, default_seed: int | None = None) -> None:
-        writer.check(defaults)
-        self._writer, self._trained, self._config = writer, writer.trained, writer.trained.model.config
-        self._defaults, self._default_seed = defaults, default_seed
+    def __init__(self, trained: TrainedModel, defaults: Decoding, default_seed: int | None = None) -> None:
+        tuning = trained.runner.tuning
+        if tuning.steps_per_trip == 1:  # a CPU, whose grids would drop lanes as their sequences end
+            tuning = tuning._replace(steps_per_trip=2, tokens_per_trip=1)
+            lanes = max(1, _CPU_LANES // (defaults.beam_width if defaults.method == "beam" else 1))
+        else:
+            lanes = MAX_WRITTEN
+        tuning = tuning._replace(scored_turns=_TURNS_READ, scored_rows=FEW_ROWS)
+        self._trained, self._config, self._writer = trained, trained.model.config, Writer(trained, tuning)
+        self._shape = PoolShape(MAX_WRITTEN, (lanes,), tuning)
         # Compiled for a top_p below 1, the program serves every value.
         self._compiled_for = dataclasses.replace(defaults, top_p=0.5) if defaults.method == "sample" else defaults
-        runner, beams = self._trained.runner, defaults.beam_width if defaults.method == "beam" else 1
-        is_cpu = runner.tuning.steps_per_trip == 1
-        lanes = max(1, _CPU_LANES // beams) if is_cpu else _REPLIES_PER_DEVICE
-        self._shape = PoolShape(_REPLIES_PER_DEVICE, (lanes,), runner.tuning)
-        self.capacity = _REPLIES_PER_DEVICE * len(runner.devices)
-
-    def description(self) -> Json:
-        """What a client may choose."""
-        config, defaults = self._config, self._defaults
-        return {
-            "architecture": config.model,
-            "latent_size": config.latent_size if config.has_latent else 0,
-            "labels": {},
-            "method": defaults.method,
-            "temperature": defaults.temperature,
-            "latent_temperature": 0.0 if defaults.latent == "mean" else defaults.latent_temperature,
-            "max_messages": MAX_MESSAGES,
-        }
+        self.tasks = TaskMaker(self._writer, defaults, default_seed)
+        self.capacity = MAX_WRITTEN * len(trained.runner.devices)  # rows in one batch
 
     def warm_up(self) -> None:
-        """Compile all that any request can need."""
-        tasks = [self.prepare(ChatRequest(Record(["hi"] * turns))) for turns in (1, MAX_MESSAGES)]
-        self.write(tasks, list(map(self.read, tasks)))
+        """Compile all that a request can need."""
+        self.answer([self.tasks.task_for(ChatRequest(Record(["hi"])))])
 
-    def prepare(self, request: ChatRequest) -> Task:
-        """Refuse, with an `ApiError`, what this model cannot answer."""
-        if not request.context.turns and not self._config.score_first_turn:
-            raise ApiError("This model cannot open a dialogue: give a user's message.", param="messages")
-        self._check_latent(request)
-        task = Task(request, self._trained.tokenized([request.context]), self._decoding(request))
-        if task.prompt_tokens > MAX_CONTEXT_TOKENS:
-            raise too_long(f"The messages have {task.prompt_tokens} tokens, and the limit is {MAX_CONTEXT_TOKENS}.")
-        if self._trained.model.parts.encoder and task.corpus.turn_lengths.max(initial=0) - 1 > _OWN_ENCODER_TOKENS:
-            raise too_long(f"This model reads at most {_OWN_ENCODER_TOKENS} tokens in one message.")
-        return task
-
-    def read(self, task: Task) -> Requests:
-        """The context and prior of each of its replies."""
-        context, samples = task.request.context, np.arange(task.request.n)
-        queries = Queries.after(task.corpus, identities_of(["".join(context.turns[-1:])], 0))
-        queries = queries._replace(speaker=_speakers(self._writer, [context], [context.turns])[0])
-        return self._writer.requests(task.corpus, queries, np.zeros_like(samples), samples, task.decoding)
-
-    def write(self, tasks: Sequence[Task], readings: Sequence[Requests]) -> list[list[Choice]]:
-        """Each task's choices, from what `read` gave for it. Together they may be `capacity` many."""
-        requests = joined(readings)
-        bounds = np.cumsum([0, *(task.request.n for task in tasks)])
-        rows = [range(start, stop) for start, stop in itertools.pairwise(bounds)]
+    def answer(self, tasks: Sequence[Task]) -> list[list[Choice]]:
+        """Each task's choices. Their rows may add up to `capacity`."""
+        groups = collections.defaultdict(list)
+        for number, task in enumerate(tasks):
+            groups[self._way_of_reading(task.decoding)].append(number)
+        order = list(itertools.chain(*groups.values()))
+        requests = joined([self._read([tasks[number] for number in group]) for group in groups.values()])
+        bounds = bounds_of([tasks[number].rows for number in order])
+        rows = dict(zip(order, map(range, bounds, bounds[1:]), strict=True))
         if self._config.has_latent:
-            requests = requests._replace(z=self._latents(requests, tasks, rows))
-        tokens = self._writer._search(requests, self._compiled_for, self._shape).tokens
-        return [
-            [self._choice(task.request, task.decoding, tokens[row], rows_of(requests.z, row)) for row in own]
-            for task, own in zip(tasks, rows, strict=True)
-        ]
+            requests = requests._replace(z=(z := self._drawn_z(requests)))
+            for number, task in enumerate(tasks):
+                if task.request.z is not None:
+                    z[rows[number]] = task.request.z
+        tokens = self._writer.decode(requests, self._compiled_for, self._shape).tokens
+        return [self._choices(task, requests, tokens, rows[number]) for number, task in enumerate(tasks)]
 
-    def _check_latent(self, request: ChatRequest) -> None:
-        config = self._config
-        if not config.has_latent and (request.z is not None or request.return_z):
-            raise ApiError(f"An {config.model} has no z.", param="z")
-        if request.z is not None and len(request.z) != config.latent_size:
-            raise ApiError(f"z must have {config.latent_size} numbers, not {len(request.z)}.", param="z")
+    def _way_of_reading(self, decoding: Decoding) -> Hashable:
+        """The settings that are one for a whole call of `Writer.requests`."""
+        of_g = (decoding.seed, decoding.latent_temperature) if self._config.has_conversation_latent else ()
+        return decoding.latent, of_g
 
-    def _decoding(self, request: ChatRequest) -> Decoding:
-        defaults = self._defaults
-        changes: Json = {"seed": self._seed(request), "speaker": request.speaker or defaults.speaker}
-        if request.max_tokens:
-            changes["max_length"] = min(max(request.max_tokens, defaults.min_length), defaults.max_length)
-        if request.latent_temperature is not None:
-            changes |= {"latent": "prior", "latent_temperature": request.latent_temperature}
-        if defaults.method == "sample":
-            given = {"temperature": request.temperature, "top_p": request.top_p}
-            changes |= {name: max(value, _GREEDY) for name, value in given.items() if value is not None}
-        try:
-            self._writer.check(decoding := dataclasses.replace(defaults, **changes))
-        except UserError as error:
-            raise ApiError(str(error)) from None
-        return decoding
+    def _read(self, tasks: Sequence[Task]) -> Requests:
+        """The context and prior of each row."""
+        corpus = functools.reduce(TokenCorpus.followed_by, (task.corpus for task in tasks))
+        queries = joined([task.query for task in tasks])._replace(dialogue=np.arange(len(tasks)))
+        row = np.repeat(queries.dialogue, [task.rows for task in tasks])
+        sample = np.concatenate([np.arange(task.rows) for task in tasks])
+        settings = joined([ReplySettings.of(task.decoding, task.rows) for task in tasks])
+        requests = self._writer.requests(corpus, queries, row, sample, tasks[0].decoding, seeds=settings.seed)
+        return requests._replace(settings=settings)
 
-    def _seed(self, request: ChatRequest) -> int:
-        if request.seed is not None:
-            return request.seed % SEED_LIMIT
-        if self._default_seed is not None:
-            return self._default_seed
-        # Clients ask for temperature 0 to get the same reply every time, which takes the same z.
-        return 0 if request.temperature == 0 else secrets.randbelow(SEED_LIMIT)
-
-    def _latents(self, requests: Requests, tasks: Sequence[Task], rows: Sequence[range]) -> np.ndarray:
+    def _drawn_z(self, requests: Requests) -> np.ndarray:
         """Drawn before decoding, so that a client can be told its z, or give its own."""
-        count = rows[-1].stop
+        count = len(requests.settings.seed)
         padded = rows_of((requests.z, requests.identity, requests.settings), np.arange(self.capacity) % count)
-        z = np.array(_draw_z(*padded))[:count]
-        for task, own in zip(tasks, rows, strict=True):
-            if task.request.z is not None:
-                z[own] = task.request.z
-        return z
+        return np.array(_draw_z(*padded))[:count]
 
-    def _choice(self, request: ChatRequest, decoding: Decoding, tokens: Array, z: PyTree) -> Choice:
-        most = min(request.max_tokens or decoding.max_length, decoding.max_length)
-        length = min(int((tokens == END).argmax()), most)
-        text, reason = self._trained.tokenizer.decode(tokens[:length].tolist()), "length" if length == most else "stop"
-        if stops := [text.index(stop) for stop in request.stop if stop in text]:
-            text, reason = text[: min(stops)], "stop"
-        return Choice(text, length, reason, {"z": z.tolist()} if request.return_z else {})
+    def _choices(self, task: Task, requests: Requests, tokens: Array, rows: range) -> list[Choice]:
+        most = min(task.request.max_tokens or task.decoding.max_length, task.decoding.max_length)
+        replies, choices = [], []
+        for row in rows:
+            length = min(int((tokens[row] == END).argmax()), most)
+            text = self._trained.tokenizer.decode(tokens[row, :length].tolist())
+            labels = () if requests.context.labels is None else tuple(requests.context.labels.values[row].tolist())
+            extras: Json = {"labels": self._trained.fields.label_names(labels)} if labels else {}
+            if task.request.return_z:
+                extras["z"] = rows_of(requests.z, row).tolist()
+            replies.append(Reply([text], None, labels))
+            choices.append(Choice(text, length, "length" if length == most else "stop", extras))
+        best = self._writer.places_of_best(replies, task.corpus, task.query, task.decoding)
+        return [choices[place].cut_at(task.request.stop) for place in best]
 
 
 @jax.jit
 def _draw_z(prior: Distribution, identity: ReplyIdentity, settings: ReplySettings) -> jax.Array:
-    keys = noise.fold(jax.vmap(noise.root_key)(settings.seed), *identity)
-    return noise.draw(prior, keys, settings.latent_temperature[:, None])
+    return settings.drawn(prior, settings.keys(identity))

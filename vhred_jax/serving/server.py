@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from vhred_jax.api.run import Run
 from vhred_jax.config import Decoding
 from vhred_jax.errors import UserError
-from vhred_jax.serving.config import Serving
+from vhred_jax.serving.config import MAX_WRITTEN, Serving
 
 if TYPE_CHECKING:
     import uvicorn
@@ -27,15 +27,17 @@ def serve(run: Run, serving: Serving, defaults: Decoding, key: str = "", default
     defaults.require_one_reply_to_a_context("a server")
     if defaults.samples > 1:
         raise UserError("--samples has no meaning for a server: each request gives its own n.")
+    if defaults.candidates > MAX_WRITTEN:
+        raise UserError(f"--candidates={defaults.candidates} is not allowed: a server ranks at most {MAX_WRITTEN}.")
     if not all(map(importlib.util.find_spec, ["starlette", "uvicorn"])):
         raise UserError("Serving needs Starlette and uvicorn: pip install 'vhred-jax[serve]'.")
     with bound_socket(serving) as listener:
         _logger.info("Loading and compiling the model.")
-        writer = run.writer
+        trained = run.writer.trained
         from vhred_jax.serving.app import make_app
         from vhred_jax.serving.replier import Replier
 
-        replier = Replier(writer, defaults, default_seed)
+        replier = Replier(trained, defaults, default_seed)
         replier.warm_up()
         server = server_of(make_app(replier, run.folder.path.resolve().name.removesuffix(".zip"), serving, key))
         listener.listen()
