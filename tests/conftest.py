@@ -1,5 +1,6 @@
 import importlib.metadata
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,18 @@ def corpora():
     if not folder or not Path(folder).is_dir():
         pytest.skip("VHRED_CORPORA does not name a folder of real corpora")
     return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("chromium and chromedriver are not on the PATH")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    for flag in ["--headless", "--disable-gpu", "--no-first-run", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]:
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver

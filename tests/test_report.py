@@ -273,21 +273,6 @@ def test_a_page_without_a_latent_has_no_kl_charts(hred_run, tmp_path):
     assert captions == ["Training loss", "Validation perplexity bound"]
 
 
-@pytest.fixture
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not on the PATH")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    for flag in ["--headless", "--disable-gpu", "--no-first-run", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
 def test_the_page_in_a_browser(browser, finished_run, hred_run, tmp_path):
     runs = [shutil.copytree(run, tmp_path / name) for run, name in ((finished_run, NAME), (hred_run, "hred"))]
     data, page = write_jsonl(tmp_path / "data.jsonl", [[MARKUP, MARKUP], *chats(5, seed=9)]), tmp_path / "page.html"

@@ -100,7 +100,7 @@ def test_a_returned_z_gives_its_reply_again(server):
 
 
 def assert_independent_of_neighbours(replier, caplog, **fields):
-    """Replies, labels and z are the same to the bit alone and in any batch, and the largest contexts compile nothing."""
+    """Replies, labels and z are the same to the bit alone and in any batch, and no context compiles anything."""
     rng, longest = random.Random(0), [["a"] * MAX_MESSAGES, ["a " * (MAX_CONTEXT_TOKENS - 1)], ["a " * 33] * 120]
     requests = [
         ChatRequest(Record(turns), rng.randint(1, 3), seed, rng.random() * 2, rng.choice([0.5, 1]), rng.randint(1, 20))

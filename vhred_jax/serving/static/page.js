@@ -1,24 +1,30 @@
 // A client of /v1/chat/completions like any other. Text enters the page only through textContent.
 
 const LETTERS = ["A", "B", "C", "D", "E"];
+const MOST_BUTTONS = 8; // a label with more values gets a menu
 const byId = (id) => document.getElementById(id);
 
 let model; // as /v1/models describes it
 let messages = []; // up to the user's last
 let chosen = null; // the reply to that
-let draw = null; // the latest request for replies, with the replies once they have come
-let blends = 0; // counts the slider's requests, so that a late answer is dropped
+let draw = null; // the replies on offer, with their request
+// These count requests, so that a late answer is dropped.
+let draws = 0;
+let blends = 0;
+
+const letters = () => LETTERS.slice(0, model.max_n);
 
 async function call(path, body) {
+  const key = byId("key").value;
   const response = await fetch(`v1/${path}`, {
     method: body ? "POST" : "GET",
-    headers: { "Content-Type": "application/json", Authorization: `Bearer ${byId("key").value}` },
+    headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
     body: body && JSON.stringify(body),
   });
-  const answer = await response.json();
   byId("unlock").hidden = response.status !== 401;
-  if (response.status === 401) throw new Error("Enter this server's key.");
-  if (!response.ok) throw new Error(answer.error.message);
+  if (response.status === 401) throw new Error(key ? "That is not this server's key." : "Enter this server's key.");
+  const answer = await response.json();
+  if (!response.ok) throw Object.assign(new Error(), answer.error);
   return answer;
 }
 
@@ -40,14 +46,14 @@ function showingErrors(action) {
   };
 }
 
-function currentRequest() {
-  const background = byId("background").value.split("\n").filter((line) => line.trim());
-  const labels = [...document.querySelectorAll("select.label")].filter((select) => select.value);
+function currentRequest(turns) {
+  const background = byId("background").value.trim();
+  const labels = [...byId("labels").querySelectorAll("select, input:checked")];
   return {
-    messages: [...background.map((content) => ({ role: "system", content })), ...messages].slice(-model.max_messages),
+    messages: [...(background ? [{ role: "system", content: background }] : []), ...messages.slice(-turns)],
     seed: Math.floor(Math.random() * 2 ** 32),
     temperature: byId("temperature").valueAsNumber,
-    labels: Object.fromEntries(labels.map((select) => [select.name, select.value])),
+    labels: Object.fromEntries(labels.map(({ name, value }) => [name, value])),
     ...(model.latent_size && { latent_temperature: byId("latent-temperature").valueAsNumber, return_z: true }),
   };
 }
@@ -57,20 +63,32 @@ async function replyUnder(request, z, labels) {
   return (await complete({ ...request, z, labels }))[0];
 }
 
+// A talk that has grown past the server's limits loses its oldest turns.
+async function fetchReplies(turns) {
+  const request = currentRequest(turns);
+  try {
+    const drawn = await complete({ ...request, n: letters().length });
+    if (!model.latent_size) return { request, replies: drawn };
+    return { request, replies: await Promise.all(drawn.map(({ z, labels }) => replyUnder(request, z, labels))) };
+  } catch (error) {
+    if (error.code !== "context_length_exceeded" || turns === 1) throw error;
+    return fetchReplies(Math.ceil(turns / 2));
+  }
+}
+
 async function drawReplies() {
   if (!messages.length) return;
-  const own = (draw = { request: currentRequest(), replies: [] });
-  let replies = await complete({ ...own.request, n: LETTERS.length });
-  if (model.latent_size) replies = await Promise.all(replies.map(({ z, labels }) => replyUnder(own.request, z, labels)));
-  if (own !== draw) return;
-  own.replies = replies;
+  const number = ++draws;
+  const fetched = await fetchReplies(Math.min(messages.length, model.max_messages - 1));
+  if (number !== draws) return;
+  draw = fetched;
   showReplies();
-  choose(replies[0]);
+  choose(draw.replies[0]);
   await blend();
 }
 
 async function blend() {
-  if (!model.latent_size || !draw?.replies.length) return;
+  if (!model.latent_size || !draw) return;
   const [from, to] = ["from", "to"].map((id) => draw.replies[byId(id).selectedIndex]);
   const [own, number, share] = [draw, ++blends, byId("share").valueAsNumber];
   const z = from.z.map((value, i) => (1 - share) * value + share * to.z[i]);
@@ -96,6 +114,7 @@ async function send() {
 }
 
 function setConversation(state) {
+  draws++;
   ({ messages = [], chosen = null, draw = null } = state);
   showReplies();
   choose(chosen);
@@ -122,7 +141,7 @@ function replyButton(reply, letter) {
   const button = byId("reply").content.firstElementChild.cloneNode(true);
   button.querySelector(".letter").textContent = letter;
   button.querySelector(".text").textContent = reply.text;
-  button.querySelector(".labels").textContent = Object.values(reply.labels ?? {}).join(" · ");
+  button.querySelector(".labels").textContent = Object.values(reply.labels ?? {}).filter(Boolean).join(" · ");
   if (reply.z) paint(button.querySelector("canvas"), reply.z, draw.replies);
   return Object.assign(button, { reply, onclick: () => choose(reply) });
 }
@@ -147,9 +166,16 @@ function element(tag, properties, ...children) {
 }
 
 function labelSetting([name, values]) {
-  const options = values.map((value) => new Option(value, value));
-  const select = element("select", { className: "label", name }, new Option("as the model predicts", ""), ...options);
-  return element("label", {}, element("span", { textContent: name }), select);
+  const preset = model.default_labels[name] ?? "";
+  const choices = [["predicted", ""], ...values.map((value) => [value, value])];
+  const button = ([text, value]) =>
+    element("label", {}, element("input", { type: "radio", name, value, checked: value === preset }), text);
+  const option = ([text, value]) => new Option(text, value, false, value === preset);
+  const controls =
+    values.length <= MOST_BUTTONS
+      ? choices.map(button)
+      : [element("select", { name, ariaLabel: name }, ...choices.map(option))];
+  return element("div", { className: "label", role: "group", ariaLabel: name }, element("span", {}, name), ...controls);
 }
 
 function setUpSlider(id, value) {
@@ -165,21 +191,20 @@ async function start() {
   const latent = model.latent_size ? `, with ${model.latent_size} dimensions of z` : "";
   byId("about").textContent = model.architecture.toUpperCase() + latent;
   document.body.classList.toggle("no-latent", !model.latent_size);
-  if (!model.latent_size) byId("replies-title").textContent = "Several replies";
   byId("temperature-setting").hidden = model.method !== "sample";
   byId("background-setting").hidden = !model.reads_background;
-  byId("settings").prepend(...Object.entries(model.labels).map(labelSetting));
+  byId("labels").replaceChildren(...Object.entries(model.labels).map(labelSetting));
+  for (const id of ["from", "to"]) byId(id).replaceChildren(...letters().map((letter) => new Option(letter)));
+  byId("to").selectedIndex = Math.min(1, letters().length - 1);
   setUpSlider("temperature", model.temperature);
   setUpSlider("latent-temperature", model.latent_temperature);
   document.querySelector("main").hidden = false;
   byId("message").focus();
 }
 
-for (const id of ["from", "to"]) byId(id).append(...LETTERS.map((letter) => new Option(letter)));
-byId("to").selectedIndex = 1;
 byId("unlock").onsubmit = showingErrors(() => (model ? call("models") : start()));
 byId("composer").onsubmit = showingErrors(send);
-byId("redraw").onclick = byId("settings").onchange = showingErrors(drawReplies);
+byId("redraw").onclick = byId("labels").onchange = byId("settings").onchange = showingErrors(drawReplies);
 byId("between").oninput = showingErrors(blend);
 byId("reset").onclick = showingErrors(() => setConversation({}));
 showingErrors(start)();
