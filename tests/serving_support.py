@@ -10,11 +10,19 @@ from typing import NamedTuple
 import openai
 from starlette.applications import Starlette
 
+from tests.support import random_model, writer_of
+from vhred_jax.config import Decoding
 from vhred_jax.serving.app import make_app
 from vhred_jax.serving.config import Serving
 from vhred_jax.serving.server import bound_socket, server_of
 
 CHAT = "/v1/chat/completions"
+DEFAULTS = Decoding(max_length=12, temperature=0.9)
+LABELS = {"act": ["tell", "ask"], "mood": ["glad", "<b>sad</b>", *"1234567"]}
+
+
+def labelled_writer():
+    return writer_of(*random_model(scale=0.45, label_sizes=(3, 10), background=True), labels=LABELS)
 
 
 def said(*turns):

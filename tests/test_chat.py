@@ -10,9 +10,8 @@ import pytest
 
 import vhred_jax
 from tests.support import ROOT, letters, random_model, vhred, writer_of
-from vhred_jax.cli.commands.replying import ChatFlags
-from vhred_jax.cli.flags import Given
 from vhred_jax.config import Decoding
+from vhred_jax.config.inference import chat_decoding
 from vhred_jax.decoding.conversation import Conversation
 from vhred_jax.decoding.generate import generate
 from vhred_jax.devices.runner import program_of
@@ -37,7 +36,7 @@ def test_no_length_temperature_or_number_of_replies_compiles_anything(finished_r
         conversation.say("hello")
         assert "Compiling" in caplog.text
         caplog.clear()
-        conversation.decoding = Decoding(temperature=0.3, seed=5)
+        conversation.decoding = dataclasses.replace(conversation.decoding, temperature=0.3, top_p=0.4, seed=5)
         for message in [*letters(1)[0], "tea " * 5000]:
             conversation.say(message)
         conversation.again(32)
@@ -49,14 +48,20 @@ def test_no_length_temperature_or_number_of_replies_compiles_anything(finished_r
 def test_the_commands_through_a_pipe(finished_run):
     typed = "hi\n\n/again\n/several 3\n/reset\nhi\n/temperature 0.001\n//tea\n/quit\nunread\n"
     outcome = vhred("chat", f"--workdir={finished_run}", typed=typed)
-    defaults = ChatFlags.decoding(Given({}, frozenset()))
-    conversation = vhred_jax.load(finished_run).chat(defaults)
+    conversation = vhred_jax.load(finished_run).chat()
     expected = conversation.say("hi") + conversation.again(4)
     conversation.reset()
     expected += conversation.say("hi")
-    conversation.decoding = dataclasses.replace(defaults, temperature=0.001)
+    conversation.decoding = dataclasses.replace(conversation.decoding, temperature=0.001)
     assert (outcome.status, outcome.out.splitlines()) == (0, expected + conversation.say("/tea"))
     assert expected[0] == expected[-1]
+
+
+def test_chat_has_defaults_of_its_own():
+    assert chat_decoding(top_p=1) == Decoding(temperature=0.6, no_repeat_ngram=3)
+    assert chat_decoding(method="greedy") == Decoding("greedy", no_repeat_ngram=3)
+    for command, temperature in {"chat": 0.6, "serve": 0.6, "generate": 1.0, "evaluate": 1.0}.items():
+        assert f"--temperature=FLOAT  (default: {temperature})" in vhred(command, "--help").out
 
 
 def test_a_bad_command_is_named_and_the_chat_goes_on(finished_run):

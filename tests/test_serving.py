@@ -13,7 +13,7 @@ import openai
 import pytest
 
 import vhred_jax
-from tests.serving_support import CHAT, Served, finish, running, said, wait_until
+from tests.serving_support import CHAT, DEFAULTS, LABELS, Served, finish, labelled_writer, running, said, wait_until
 from tests.support import launch, letters, outcome_of, random_model, vhred, writer_of
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Record
@@ -22,14 +22,12 @@ from vhred_jax.serving.config import MAX_BODY_BYTES, MAX_CONTEXT_TOKENS, MAX_MES
 from vhred_jax.serving.protocol import ChatRequest
 from vhred_jax.serving.replier import Replier
 
-DEFAULTS = Decoding(max_length=12, temperature=0.9)
-LABELS = {"act": ["tell", "ask"], "mood": ["glad", "<b>sad</b>"]}
 HELLO = {"messages": said("a b")}
 
 
 @pytest.fixture(scope="module")
 def writer():
-    return writer_of(*random_model(scale=0.45, label_sizes=(3, 3), background=True), labels=LABELS)
+    return labelled_writer()
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from vhred_jax.api.process import start_jax
 from vhred_jax.config import TUNINGS, Config, Decoding, Reading, Scoring
+from vhred_jax.config.inference import chat_decoding
 from vhred_jax.corpus.records import Given, checked_record
 from vhred_jax.errors import UserError
 from vhred_jax.parts.files import GivenParts, load_parts
@@ -107,7 +108,7 @@ class Run:
 
         return generate(writer, contexts, decoding, z)
 
-    def chat(self, decoding: Decoding = Decoding(), background: Sequence[str] = ()) -> Conversation:
+    def chat(self, decoding: Decoding = chat_decoding(), background: Sequence[str] = ()) -> Conversation:
         """`background` is a persona or a document, for a run that was trained with them."""
         decoding.require_one_reply_to_a_context("a chat")
         writer = self.writer

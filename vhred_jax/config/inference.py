@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from vhred_jax.errors import UserError
 from vhred_jax.settings import SEED_LIMIT, Settings, setting
@@ -112,6 +113,18 @@ class Decoding(Settings):
         if self.given_replies or self.turns > 1:
             flag = f"--latent={self.latent}" if self.given_replies else f"--turns={self.turns}"
             raise UserError(f"{flag} is for `vhred generate`: {purpose} writes one turn from the context alone.")
+
+
+# For replies that people read: the model's own distribution rambles. docs/generation.md has examples.
+CHAT_DEFAULTS = {"temperature": 0.6, "top_p": 0.9, "no_repeat_ngram": 3}
+
+
+def chat_decoding(**settings: Any) -> Decoding:
+    """`Decoding(**settings)`, with those of `CHAT_DEFAULTS` that its method uses."""
+    method = settings.get("method", Decoding.method)
+    unused = {name for name, choice, methods in _DEPENDENT_DECODING if choice == "method" and method not in methods}
+    defaults: dict[str, Any] = {name: value for name, value in CHAT_DEFAULTS.items() if name not in unused}
+    return Decoding(**defaults | settings)
 
 
 def _label_pairs(given: object) -> object:

@@ -12,6 +12,7 @@ from vhred_jax.cli.options import (
     data_setting,
 )
 from vhred_jax.config import Decoding, Reading
+from vhred_jax.config.inference import CHAT_DEFAULTS, chat_decoding
 from vhred_jax.errors import UserError
 
 
@@ -33,24 +34,17 @@ class GenerateOptions(TrainedOptions):
             raise UserError('--input is required: name a file of contexts, each like {"turns": ["hi"]}.')
 
 
-def _with_default(name: str, default: float) -> Any:
-    return dataclasses.field(default=default, metadata={"declaration": Decoding.declarations()[name]})
+def _chat_default(name: str) -> Any:
+    return dataclasses.field(default=CHAT_DEFAULTS[name], metadata={"declaration": Decoding.declarations()[name]})
 
 
 @dataclasses.dataclass(frozen=True)
 class ChatFlags(Decoding):
-    """The flags of `Decoding`, with defaults for people to read: the model's own distribution rambles."""
+    """The flags of `Decoding`, so that help shows chat's defaults."""
 
-    temperature: float = _with_default("temperature", 0.6)
-    top_p: float = _with_default("top_p", 0.9)
-    no_repeat_ngram: int = _with_default("no_repeat_ngram", 3)
-
-    @classmethod
-    def decoding(cls, given: Given) -> Decoding:
-        defaults: dict[str, Any] = {"no_repeat_ngram": cls.no_repeat_ngram}
-        if given.values.get("method", cls.method) == "sample":
-            defaults |= {"temperature": cls.temperature, "top_p": cls.top_p}
-        return Decoding(**defaults | given.of(Decoding))
+    temperature: float = _chat_default("temperature")
+    top_p: float = _chat_default("top_p")
+    no_repeat_ngram: int = _chat_default("no_repeat_ngram")
 
 
 def generate(given: Given) -> int:
@@ -68,7 +62,7 @@ def chat(given: Given) -> int:
     """Talk to a model, at a terminal or through a pipe."""
     from vhred_jax.cli.chat import chat
 
-    chosen, decoding = given.make(TrainedOptions), ChatFlags.decoding(given)
+    chosen, decoding = given.make(TrainedOptions), chat_decoding(**given.of(Decoding))
     return chat(chosen.open().chat(decoding))
 
 
