@@ -126,6 +126,7 @@ def test_labels_are_given_or_drawn_and_system_messages_are_background(server, wr
     assert {each["labels"]["mood"] for each in drawn} == {"glad"}
     assert {each["labels"]["act"] for each in drawn} >= set(LABELS["act"])
     assert "'ask'" in server.ask(HELLO | {"labels": {"act": "asks"}})[1]["error"]["message"]
+    assert "must be like" in server.ask(HELLO | {"labels": {"act": "ask" * 100}})[1]["error"]["message"]
     with_persona = [{"role": "system", "content": "d e"}, *said("a")]
     assert server.replies(messages=with_persona, n=16, seed=4) != server.replies("a", n=16, seed=4)
 

@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 _MAX_STOPS = 4
 _MAX_Z = 1e6
+_LONGEST_NAME = 256  # looking for the nearest known name takes time
 # What the model cannot do, with the values that ask for nothing. Other unknown fields are ignored.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "frequency_penalty": (0,),
@@ -87,8 +88,10 @@ def parse_request(body: bytes) -> ChatRequest:
             raise ApiError(f"This model does not support {name}.", param=name, code="unsupported_parameter")
     length_field = "max_tokens" if fields.get("max_completion_tokens") is None else "max_completion_tokens"
     labels = _typed(fields, "labels", dict, "an object") or {}
-    if not all(isinstance(value, str) for value in labels.values()):
+    if not all(map(_is_name, [*labels, *labels.values()])):
         raise ApiError('labels must be like {"act": "question"}.', param="labels")
+    if (speaker := fields.get("speaker")) is not None and not _is_name(speaker):
+        raise ApiError("speaker must be a name.", param="speaker")
     stream_options = _typed(fields, "stream_options", dict, "an object") or {}
     return ChatRequest(
         context=_context(fields.get("messages")),
@@ -103,7 +106,7 @@ def parse_request(body: bytes) -> ChatRequest:
         latent_temperature=_number(fields, "latent_temperature", 0, 1000),
         z=_z(fields),
         return_z=bool(_typed(fields, "return_z", bool, "true or false")),
-        speaker=_typed(fields, "speaker", str, "a name"),
+        speaker=speaker,
         labels=labels,
     )
 
@@ -112,6 +115,10 @@ def _typed(fields: Json, name: str, kind: type, description: str) -> Any:
     if (value := fields.get(name)) is not None and type(value) is not kind:
         raise ApiError(f"{name} must be {description}.", param=name)
     return value
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= _LONGEST_NAME
 
 
 def _is_number(value: Any, least: float, most: float) -> bool:
