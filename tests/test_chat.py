@@ -58,9 +58,9 @@ def test_the_commands_through_a_pipe(finished_run):
 
 
 def test_chat_has_defaults_of_its_own():
-    assert chat_decoding(top_p=1) == Decoding(temperature=0.6, no_repeat_ngram=3)
+    assert chat_decoding(top_p=1) == Decoding(temperature=0.5, no_repeat_ngram=3)
     assert chat_decoding(method="greedy") == Decoding("greedy", no_repeat_ngram=3)
-    for command, temperature in {"chat": 0.6, "serve": 0.6, "generate": 1.0, "evaluate": 1.0}.items():
+    for command, temperature in {"chat": 0.5, "serve": 0.5, "generate": 1.0, "evaluate": 1.0}.items():
         assert f"--temperature=FLOAT  (default: {temperature})" in vhred(command, "--help").out
 
 

@@ -116,7 +116,7 @@ class Decoding(Settings):
 
 
 # For replies that people read: the model's own distribution rambles. docs/generation.md has examples.
-CHAT_DEFAULTS = {"temperature": 0.6, "top_p": 0.9, "no_repeat_ngram": 3}
+CHAT_DEFAULTS = {"temperature": 0.5, "top_p": 0.9, "no_repeat_ngram": 3}
 
 
 def chat_decoding(**settings: Any) -> Decoding:
