@@ -14,7 +14,7 @@ import pytest
 
 import vhred_jax
 from tests.serving_support import CHAT, DEFAULTS, LABELS, Served, finish, labelled_writer, running, said, wait_until
-from tests.support import launch, letters, outcome_of, random_model, vhred, writer_of
+from tests.support import ROOT, launch, letters, outcome_of, random_model, vhred, writer_of
 from vhred_jax.config import Decoding
 from vhred_jax.corpus.records import Record
 from vhred_jax.decoding.generate import generate
@@ -71,6 +71,15 @@ def test_openai_s_client_gets_what_generate_gives(server, writer):
     assert (refusal.value.param, refusal.value.type) == ("temperature", "invalid_request_error")
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("other")
+
+
+def test_the_manual_s_example_runs(server, monkeypatch):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    exec(example.replace("http://127.0.0.1:8000", server.url), names := {})
+    assert [each.message.content for each in names["completion"].choices] == server.replies(
+        "What do you study?", n=3, seed=1
+    )
 
 
 def test_max_tokens_and_stop_cut_the_same_replies_short(server):

@@ -115,7 +115,7 @@ class Decoding(Settings):
             raise UserError(f"{flag} is for `vhred generate`: {purpose} writes one turn from the context alone.")
 
 
-# For replies that people read: the model's own distribution rambles. docs/generation.md has examples.
+# For replies that people read: the model's own distribution rambles.
 CHAT_DEFAULTS = {"temperature": 0.5, "top_p": 0.9, "no_repeat_ngram": 3}
 
 
