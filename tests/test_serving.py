@@ -136,8 +136,12 @@ def test_labels_are_given_or_drawn_and_system_messages_are_background(server, wr
     assert {each["labels"]["act"] for each in drawn} >= set(LABELS["act"])
     assert "'ask'" in server.ask(HELLO | {"labels": {"act": "asks"}})[1]["error"]["message"]
     assert "must be like" in server.ask(HELLO | {"labels": {"act": "ask" * 100}})[1]["error"]["message"]
-    with_persona = [{"role": "system", "content": "d e"}, *said("a")]
-    assert server.replies(messages=with_persona, n=16, seed=4) != server.replies("a", n=16, seed=4)
+
+    def prior_mean(*backgrounds):
+        messages = [*({"role": "system", "content": each} for each in backgrounds), *said("a")]
+        return server.choices(messages=messages, seed=4, latent_temperature=0, return_z=True)[0]["z"]
+
+    assert prior_mean("d", "e") == prior_mean("d e") != pytest.approx(prior_mean(), abs=1e-4)
 
 
 def test_vhcr_with_speakers_and_attention(caplog):
