@@ -2,7 +2,7 @@
 
 Usage: python experiments/benchmark/inference.py {sample,beam,score,export,flops} CORPUS_DIR WORKDIR [--steps=10]
 
-The work is the baseline's: a reply to every context of `steps` batches of 32 training dialogues, or their scores.
+The work is the baseline's: a reply to every context of `steps` batches of training dialogues, or their scores.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from vhred_jax.corpus.tokenizers import END, UNKNOWN
 from vhred_jax.decoding.writer import identities_of
 from vhred_jax.model.build import shapes_by_name
 
-BATCH, MAX_REPLY, IMPORTANCE_SAMPLES, FIRST_WORD = 32, 30, 10, 4
+MAX_REPLY, IMPORTANCE_SAMPLES, FIRST_WORD = 30, 10, 4
 
 
 def export(run: vhred_jax.Run) -> None:
@@ -91,6 +91,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("workdir")
     parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--batch", type=int, default=32, help="dialogues in each of the baseline's batches")
     args = parser.parse_args()
     allow_tuning()  # as the command line does
     run = vhred_jax.load(args.workdir)
@@ -102,9 +103,9 @@ def main() -> None:
         return
     with (args.corpus / "train.jsonl").open(encoding="utf-8") as file:
         dialogues = [turns for line in file if len(turns := json.loads(line)["turns"]) > 1]
-    work(run, args.job, dialogues[:BATCH])  # compiles
+    work(run, args.job, dialogues[: args.batch])  # compiles
     started = time.perf_counter()
-    done = work(run, args.job, dialogues[BATCH : BATCH * (args.steps + 1)])
+    done = work(run, args.job, dialogues[args.batch : args.batch * (args.steps + 1)])
     print(json.dumps(done | {"tokens_per_second": done["tokens"] / (time.perf_counter() - started)}))
 
 
