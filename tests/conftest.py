@@ -7,8 +7,8 @@ import pytest
 
 from tests import support
 
-# Tests compare bits and count devices, so they run on one CPU device whatever the machine has.
-os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+# Tests compare bits and count devices, so they run on one CPU device unless another platform is asked for.
+os.environ |= {"JAX_PLATFORMS": os.environ.get("VHRED_TEST_PLATFORM", "cpu"), "JAX_NUM_CPU_DEVICES": "1"}
 # Their models are so small that optimising a program takes longer than it saves.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer knows
