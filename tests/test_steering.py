@@ -54,6 +54,8 @@ def test_replies_follow_the_label_and_the_background(run, tmp_path):
     free, _, listed = vhred(*command, "--samples=30").lines()
     assert set(free["replies"]) == {"i like tea .", "some tea ?"}
     assert set(listed["replies"]) == {"some juice ?"}
+    with pytest.raises(vhred_jax.UserError, match="Context 2: This run knows no act 'shout'"):
+        list(run.generate([["hi"], {"turns": [], "labels": {"act": ["shout"]}}]))
 
 
 def test_the_chat_commands(run):
@@ -94,6 +96,12 @@ def test_a_run_that_reads_neither_is_the_run_on_the_bare_text(tmp_path):
     assert full.writer.trained.parameters_sha256 == bare.writer.trained.parameters_sha256
     assert full.select().records == bare.select().records
 
+    # A run from before there was background does not say how it was asked for, and goes on without.
+    record = json.loads((path := tmp_path / "full/run.json").read_text())
+    del record["request"], record["config"]["background"]
+    path.write_text(json.dumps(record))
+    assert not vhred_jax.train(tmp_path / "full", "tiny", data=dialogues(), **short).config.background
+
 
 def test_the_classifier_gives_a_rare_value_its_due():
     turns = [f"it is {n} ." for n in range(200)] + [f"is it {n} ?" for n in range(5)]
@@ -117,6 +125,7 @@ def test_every_way_of_writing_labels_means_the_same():
         ("--labels=act:ask", "give --label=act:ask"),
         ("--mmi_weight=1", "without --candidates"),
         ("--candidates=4 --turns=2", "single replies"),
+        ("--candidates=1000 --samples=101", "at most 100,000"),
     ],
 )
 def test_steering_without_sense_is_refused(run, flags, named):

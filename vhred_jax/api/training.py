@@ -150,6 +150,8 @@ def _continued(begun: RunRecord, preset: str, words: int, settings: dict[str, An
 
     All else is as asked for now, so that another preset, or a flag that is changed or left out, shows as a change.
     """
+    if "background" not in begun.request.settings:  # the corpus decided it, or the run is older than the setting
+        settings = {"background": begun.config.background} | settings
     asked = make_config(preset, words, begun.config if begun.config.init_from else None, **settings)
     if preset != (begun.request.preset or "default"):
         return asked

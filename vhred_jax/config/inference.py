@@ -28,6 +28,7 @@ class Scoring(Settings):
 
 _decoding = partial(setting, group="Decoding")
 GIVEN_REPLIES = {"prior": 0, "mean": 0, "posterior": 1, "interpolate": 2}
+_MOST_REPLIES = 100_000  # to one context
 _DEPENDENT_DECODING = (  # a setting, and the choices under which it has an effect
     ("temperature", "method", ("sample",)),
     ("top_k", "method", ("sample",)),
@@ -44,7 +45,7 @@ class Decoding(Settings):
     method: str = _decoding(
         "sample", "How tokens are chosen. z is drawn first, whichever it is.", choices=("sample", "greedy", "beam")
     )
-    samples: int = _decoding(1, "Replies per context, each with its own z.", at_least=1, at_most=100_000)
+    samples: int = _decoding(1, "Replies per context, each with its own z.", at_least=1, at_most=_MOST_REPLIES)
     temperature: float = _decoding(1.0, "Divides the logits when sampling.", above=0)
     top_k: int = _decoding(0, "Sample among this many likeliest tokens; 0 for all.", at_least=0, below=2**31)
     top_p: float = _decoding(1.0, "Sample among the fewest tokens that hold this much probability.", above=0, at_most=1)
@@ -86,6 +87,8 @@ class Decoding(Settings):
             raise UserError("--latent=interpolate needs --samples, the number of points on the way: give 2 or more.")
         if self.candidates > 1 and (self.turns > 1 or self.latent == "interpolate"):
             raise UserError("--candidates ranks single replies: drop it, or --turns and --latent=interpolate.")
+        if self.samples * self.candidates > _MOST_REPLIES:
+            raise UserError(f"--samples times --candidates must be at most {_MOST_REPLIES:,}.")
         if self.candidates == 1 and self.mmi_weight != Decoding.mmi_weight:
             raise UserError(f"--mmi_weight={self.mmi_weight:g} has no meaning without --candidates: give 2 or more.")
         if not all(name and value for name, value in self.labels.items()):

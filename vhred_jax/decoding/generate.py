@@ -62,7 +62,7 @@ def generate(
             speaker=repliers,
             turn=corpus.dialogue_bounds[:-1] + turns_before if decoding.given_replies else np.full(len(block), -1),
             identity=identities_of(("".join(each[-1:]) for each in contexts), done),
-            labels=_labels(writer, block, contexts),
+            labels=_labels(writer, block, contexts, done),
         )
         written = writer.replies(corpus, queries, decoding, partners, None if z is None else z[done:])
         for (context, own), replies in zip(parted, written, strict=True):
@@ -107,15 +107,18 @@ def _speakers(writer: Writer, records: list[Record], contexts: list[Dialogue]) -
     return np.stack([speakers.numbers(record.speaker_at(turn + ahead) for record, turn in pairs) for ahead in (0, 1)])
 
 
-def _labels(writer: Writer, records: list[Record], contexts: list[Dialogue]) -> np.ndarray:
+def _labels(writer: Writer, records: list[Record], contexts: list[Dialogue], first_place: int) -> np.ndarray:
     """[contexts, labels] those that the records list for the turn after their context."""
     fields = writer.trained.fields
     if not fields.labels:
         return np.zeros((len(records), 0), np.int32)
     rows = []
-    for record, turn in zip(records, map(len, contexts), strict=True):
+    for place, (record, turn) in enumerate(zip(records, map(len, contexts), strict=True), first_place):
         listed = {name: values[turn] for name, values in record.labels.items() if len(values) > turn}
-        rows.append(fields.label_numbers({name: listed[name] for name in fields.labels if listed.get(name)}))
+        try:
+            rows.append(fields.label_numbers({name: listed[name] for name in fields.labels if listed.get(name)}))
+        except UserError as error:
+            raise UserError(f"Context {place + 1}: {error}") from None
     return np.stack(rows)
 
 

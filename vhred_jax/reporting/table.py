@@ -124,7 +124,7 @@ class Table:
         if any(cell.letter for cell in cells):
             notes.append(
                 "Only values with the same letter compare: "
-                "the others differ in data, tokeniser, estimator or whether they are told who speaks."
+                "the others differ in data, tokeniser, estimator or whether they are told speakers or background."
             )
         for label, fact in _NOTED_FACTS.items():
             if values := dict.fromkeys(each.facts[fact] for each in self.evaluations if fact in each.facts):
