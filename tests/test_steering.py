@@ -134,6 +134,7 @@ def test_steering_without_sense_is_refused(run, flags, named):
 
 def test_they_are_asked_for_only_where_there_are_some(run, finished_run, corpus_file, tmp_path):
     vhred("chat", f"--workdir={finished_run}", "--label=act:ask").assert_refused("without --labels")
+    vhred("chat", f"--workdir={finished_run}", "--label_strength=2").assert_refused("without --labels")
     vhred("chat", f"--workdir={finished_run}", typed="/background tea\n").assert_refused("trained without one")
     train = ("train", f"--workdir={tmp_path}/run")
     vhred(*train, f"--data={corpus_file}", "--background").assert_refused("has none")

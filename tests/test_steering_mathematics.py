@@ -99,19 +99,21 @@ def test_a_padded_batch_pays_for_the_labels_that_it_is_given(hred):
     np.testing.assert_allclose(found, [*((each.reconstruction, each.label_nats) for each in expected), (0, 0)], 1e-4)
 
 
-def test_a_label_that_is_not_given_is_drawn_from_its_prediction(hred):
+def test_a_label_that_is_not_given_is_drawn_from_its_prediction_and_keeps_its_strength(hred):
     writer, reference = hred
-    (found,) = generate(writer, [RECORD], Decoding("greedy", 2000, max_length=3, label="act:tell"))
+    (found,) = generate(
+        writer, [RECORD], Decoding("beam", 2000, beam_width=1, max_length=3, label="act:tell", label_strength=9)
+    )
     assert {each["act"] for each in found.labels} == {"tell"}
-    context = reference.condition(TURNS, background=BACKGROUND)
+    context, acts = reference.condition(TURNS, background=BACKGROUND), reference.p["labels_0"]["table"]
     counts = [sum(each["mood"] == name for each in found.labels) for name in ("", *LABELS["mood"])]
     assert stats.chisquare(counts, 2000 * np.exp(reference.label(1, "prior", context))).pvalue > 0.001
 
-    for labels, reply in {each["mood"]: reply for each, reply in zip(found.labels, found.replies, strict=True)}.items():
-        row = ["", *LABELS["mood"]].index(labels)
-        steered = context + reference.p["labels_0"]["table"][2] + reference.p["labels_1"]["table"][row]
-        first = reference.decode([], steered, history=[BACKGROUND, *TURNS])[0][0]
-        assert TOKENIZER.encode([reply])[0][0] == 2 + first[2:].argmax()
+    history = [BACKGROUND, *TURNS]
+    for labels, reply, nats in list(zip(found.labels, found.replies, found.nats, strict=True))[:12]:
+        row = ["", *LABELS["mood"]].index(labels["mood"])
+        steered = context + 5 * acts[2] - 4 * acts[1] + reference.p["labels_1"]["table"][row]
+        assert nats == pytest.approx(reference.nats(*TOKENIZER.encode([reply]), steered, None, history)[0], rel=1e-4)
 
 
 def test_reranking_keeps_the_candidate_with_the_most_mutual_information(hred):

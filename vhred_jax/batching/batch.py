@@ -63,6 +63,7 @@ class Replies(NamedTuple):
     labels: Annotated[Array, "replies labels"]  # -1 for one that is not given
     recent: Annotated[Array, "replies attention_tokens"]  # the tokens before it, filled up in front with end tokens
     scored_tokens: Annotated[Array, "replies"]  # 0 for padding, and for a first turn that is only read
+    label_strengths: Annotated[Array, "replies labels"] | None = None  # None for 1, as in training and scoring
 
 
 class Conversations(NamedTuple):

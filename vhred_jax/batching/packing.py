@@ -48,6 +48,7 @@ class Contents(NamedTuple):
     labels: Annotated[np.ndarray, "replies labels"]
     recent: Annotated[np.ndarray, "replies attention_tokens"]
     is_scored: Annotated[np.ndarray, "replies"]
+    label_strengths: Annotated[np.ndarray, "replies labels"] | None = None
 
     def turns(self) -> np.ndarray:
         """All that the batch needs, in order."""
@@ -128,6 +129,7 @@ class Packer:
             labels=padded(contents.labels, size),
             recent=padded(contents.recent, size, END),
             scored_tokens=padded(np.where(contents.is_scored, self._corpus.turn_lengths[contents.turn], 0), size),
+            label_strengths=None if contents.label_strengths is None else padded(contents.label_strengths, size),
         )
 
     def _encoder_tokens(self) -> EncoderTokens:

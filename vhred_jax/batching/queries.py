@@ -31,6 +31,7 @@ class Queries(NamedTuple):
     turn: Annotated[np.ndarray, "replies"]  # the reply: any turn of the corpus, or -1 if it is yet to be written
     identity: Annotated[np.ndarray, "replies numbers"]  # from which, with the seed, its noise is drawn
     labels: Annotated[np.ndarray, "replies labels"]  # from `TurnFields.label_numbers`; -1 for one that is not given
+    label_strengths: Annotated[np.ndarray, "replies labels"] | None = None  # see `Decoding.label_strength`
 
     @classmethod
     def of_turns(cls, corpus: TokenCorpus, turns: np.ndarray) -> "Queries":
@@ -47,7 +48,7 @@ class Queries(NamedTuple):
         return cls(dialogues, np.diff(corpus.dialogue_bounds), dialogues * 0, unwritten, identity, labels)
 
     def chosen(self, rows: np.ndarray | slice) -> "Queries":
-        return Queries(*(column[rows] for column in self))
+        return Queries(*(column[rows] for column in self if column is not None))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,6 +183,7 @@ def _contents(corpus: TokenCorpus, queries: Queries, recent: np.ndarray, opening
         labels=queries.labels,
         recent=recent,
         is_scored=queries.turn >= 0,
+        label_strengths=queries.label_strengths,
     )
 
 

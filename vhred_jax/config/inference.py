@@ -68,6 +68,9 @@ class Decoding(Settings):
         (),
         "The reply's labels in a run with --labels, such as act:question,emotion:none. Others are predicted and drawn.",
     )
+    label_strength: float = _decoding(
+        1.0, "Multiplies a given label's distance from the mean of its values.", at_least=0, at_most=100
+    )
     candidates: int = _decoding(
         1, "Write this many for each reply, and keep the best by mutual information.", at_least=1, at_most=1000
     )

@@ -90,6 +90,8 @@ class Writer:
             if not self.trained.fields.speakers.names:
                 raise UserError("--speaker has no meaning here: this run was trained without --speakers.")
             self.trained.fields.speakers.known_number(decoding.speaker, "speaker")
+        if decoding.label_strength != 1 and not self.trained.fields.labels:
+            raise UserError("--label_strength has no meaning here: this run was trained without --labels.")
         self.trained.fields.label_numbers(decoding.labels)
 
     def replies(
@@ -218,6 +220,9 @@ class Writer:
         if decoding.labels:
             numbers = fields.label_numbers(decoding.labels)
             queries = queries._replace(labels=np.where(numbers >= 0, numbers, queries.labels))
+        if decoding.label_strength != 1:  # a label that will be drawn keeps the model's own distribution
+            strengths = np.where(queries.labels >= 0, decoding.label_strength, 1).astype(np.float32)
+            queries = queries._replace(label_strengths=strengths)
         return queries
 
     def decode(self, requests: Requests, decoding: Decoding, shape: PoolShape) -> Written:

@@ -92,9 +92,8 @@ class DialogueModel(BaseModel):
         """Their embeddings are added to the context, so a run with labels can start from the weights of one without."""
         if not self.label_sizes:
             return context
-        replies, vector = batch.replies, jnp.asarray(context.vector)
-        reply, is_written = encoded.for_posterior[replies.turn], replies.scored_tokens > 0
-        embedded, terms = infer_labels(self.labels, replies.labels, vector, reply, is_written, keys)
+        vector, reply = jnp.asarray(context.vector), encoded.for_posterior[batch.replies.turn]
+        embedded, terms = infer_labels(self.labels, batch.replies, vector, reply, keys)
         return context._replace(vector=vector + embedded, labels=terms)
 
     def latents(self, batch: Batch, context: Context, encoded: Encoded) -> tuple[Distribution, Distribution]:

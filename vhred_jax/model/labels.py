@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from vhred_jax.arrays import Array
+from vhred_jax.batching.batch import Replies
 from vhred_jax.model.context import side_by_side
 from vhred_jax.model.layers import LayerStyle
 from vhred_jax.model.noise import Purpose, fold
@@ -34,17 +34,13 @@ class Label(nn.Module):
 
 
 def infer_labels(
-    labels: Sequence[Label],
-    given: Annotated[Array, "replies labels"],
-    context: jax.Array,
-    reply: jax.Array,
-    is_written: Annotated[Array, "replies"],
-    keys: jax.Array | None,
+    labels: Sequence[Label], replies: Replies, context: jax.Array, reply: jax.Array, keys: jax.Array | None
 ) -> tuple[Annotated[jax.Array, "replies width"], LabelTerms]:
     """The sum of the labels' embeddings, and what the labels cost.
 
     One that is not given is drawn from q. Without `keys` it is the likeliest: under p, if the reply is not written yet.
     """
+    given, is_written = replies.labels, replies.scored_tokens > 0
     embedded, values, log_priors = jnp.zeros_like(context), [], []
     kl = log_ratio = proposal_nats = jnp.zeros(len(context), jnp.float32)
     for number, label in enumerate(labels):
@@ -61,6 +57,8 @@ def infer_labels(
         log_ratio += jnp.where(is_given, 0, own_log_q) - own_log_p
         proposal_nats -= jnp.where(is_given, own_log_q, 0)
         embedded += table[value]
+        if replies.label_strengths is not None:
+            embedded += (replies.label_strengths[:, number, None] - 1) * (table[value] - table[1:].mean(axis=0))
         values.append(value)
         log_priors.append(log_p)
     return embedded, LabelTerms(jnp.stack(values, axis=1), tuple(log_priors), kl, log_ratio, proposal_nats)
