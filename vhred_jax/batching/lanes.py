@@ -39,7 +39,7 @@ class GridShape:
         lanes = 8 * max(1, round(positions / steps / 8))
         if lanes == 64:  # at exactly this height, XLA's bfloat16 product on a CPU takes twice as long
             lanes = 72
-        has_tail = tuning.steps_per_trip == 1 and longest > 1.5 * positions / lanes
+        has_tail = tuning.spares_arithmetic and longest > 1.5 * positions / lanes
         widths = (lanes, max(_TAIL_LANES, lanes // 16)) if has_tail else (lanes,)
         return cls(positions, widths, fullest_bin(positions, longest, lanes), tuning)
 

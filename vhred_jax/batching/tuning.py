@@ -19,6 +19,11 @@ class Tuning(NamedTuple):
     tokens_per_trip: int  # that decoding writes between two checks of whether all replies have ended
     threshold_bits: int  # of top-k's or top-p's threshold that one pass over the vocabulary finds
 
+    @property
+    def spares_arithmetic(self) -> bool:
+        """As a CPU must: loops stop at the very step where their work ends, and drop the lanes that are done."""
+        return self.steps_per_trip == 1
+
 
 CPU = Tuning(
     token_steps=40,

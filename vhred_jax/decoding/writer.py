@@ -61,7 +61,7 @@ class PoolShape:
         beams = decoding.beam_width if decoding.method == "beam" else 1
         if requests <= FEW_REQUESTS:
             # On an accelerator, more lanes take no more time.
-            lanes = max(1, _FEW_ROWS // beams) if tuning.steps_per_trip == 1 else FEW_REQUESTS
+            lanes = max(1, _FEW_ROWS // beams) if tuning.spares_arithmetic else FEW_REQUESTS
             return cls(FEW_REQUESTS, (min(lanes, max(1, tuning.decoded_rows // beams)),), tuning)
         wide = max(1, tuning.decoded_rows // beams)
         return cls(tuning.decoded_rows * _REQUESTS_PER_ROW, (wide, wide // 8) if wide >= 8 else (wide,), tuning)

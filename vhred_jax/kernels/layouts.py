@@ -80,7 +80,7 @@ class Packed(Layout):
     def scan_together(
         self, cell: Cell, weights: Sequence[PyTree], inputs: Sequence[PyTree], initial: Sequence[PyTree]
     ) -> list[tuple[PyTree, PyTree]]:
-        if self.shape.tuning.steps_per_trip == 1 or len(weights) == 1:
+        if self.shape.tuning.spares_arithmetic or len(weights) == 1:
             return super().scan_together(cell, weights, inputs, initial)
         # One loop of batched products takes half the launches.
         stacked = (jax.tree.map(lambda *each: jnp.stack(each), *trees) for trees in (weights, inputs, initial))

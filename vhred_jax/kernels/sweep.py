@@ -32,7 +32,7 @@ def sweep(visit: Visit, lanes: Lanes, rows: PyTree, carry: Carry, backwards: boo
     widths = lanes.shape.widths
     _, shapes = jax.eval_shape(visit, carry, _window(rows, 0, widths[0]), jnp.ones(widths[0], bool))
     buffers = jax.tree.map(lambda each: jnp.zeros((lanes.shape.rows, *each.shape[1:]), each.dtype), shapes)
-    run = _step_by_step if lanes.shape.tuning.steps_per_trip == 1 else _in_blocks
+    run = _step_by_step if lanes.shape.tuning.spares_arithmetic else _in_blocks
     carry, buffers = run(visit, lanes, rows, carry, buffers, backwards)
     return buffers, carry.totals
 

@@ -36,7 +36,7 @@ _CPU_LANES = 8  # a lone reply pays for all of them; with fewer, a full batch is
 class Replier:
     def __init__(self, trained: TrainedModel, defaults: Decoding, default_seed: int | None = None) -> None:
         tuning = trained.runner.tuning
-        if tuning.steps_per_trip == 1:  # a CPU, whose grids would drop lanes as their sequences end
+        if tuning.spares_arithmetic:  # a CPU, whose grids would drop lanes as their sequences end
             tuning = tuning._replace(steps_per_trip=2, tokens_per_trip=1)
             lanes = max(1, _CPU_LANES // (defaults.beam_width if defaults.method == "beam" else 1))
         else:
