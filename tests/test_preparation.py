@@ -135,7 +135,7 @@ def test_cached_tokens_are_the_tokenisers_own_and_it_sees_training_text_alone(tm
     for split, dialogues in splits.items():
         expected = TokenCorpus.from_text([each for each in dialogues if len(each) > 1], tokenizer)
         for name, array in vars(data.tokenized(tokenizer)[split]).items():
-            assert array.tolist() == getattr(expected, name).tolist()
+            np.testing.assert_array_equal(array, getattr(expected, name))
 
 
 def test_the_cache_goes_by_content_and_mends_itself(tmp_path, monkeypatch):
