@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/vhred generate --workdir=$(DEMO) --input=data/samples/contexts.jsonl --samples=3 --temperature=0.7
 
 test: install
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: install
 	$(BIN)/ruff check .

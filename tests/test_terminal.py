@@ -67,5 +67,6 @@ def test_progress_bars_still_redraw(monkeypatch):
     with escaping_output(), progress_bar("outer", 2, "it"), progress_bar("inner", 2, "it"):
         logging.getLogger("vhred_jax").info("A message.")
     shown = terminal.getvalue()
-    assert "\router" in shown and "\x1b[A" in shown and "A message.\n\r" in shown
+    assert "\router" in shown and "\x1b[A" in shown and "A message.\n" in shown
+    assert "\router" in shown.partition("A message.")[2]
     assert "\\u" not in shown

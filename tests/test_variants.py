@@ -44,10 +44,11 @@ def test_a_variant_trains_resumes_scores_and_replies(variant, named_chats, tmp_p
     run = vhred_jax.load(tmp_path / "whole", "latest")
     assert np.mean(losses(run.folder.path)[-3:]) < losses(run.folder.path)[0]
 
-    # Resumed: bit for bit on one device, and within rounding on three with accumulation, laid out for an accelerator.
+    # Resumed: bit for bit on one device, and within rounding on three with accumulation.
+    tuned_for = "accelerator" if variant in ("hybrid", "lm") else "cpu"  # which compiles far sooner
     train(run.config, prepared(data), tmp_path / "resumed", pause_at=7)
     shutil.copytree(tmp_path / "resumed", tmp_path / "spread")
-    spread = launch(*command, f"--workdir={tmp_path}/spread", "--accumulate=2", "--tuned_for=accelerator", devices=3)
+    spread = launch(*command, f"--workdir={tmp_path}/spread", "--accumulate=2", f"--tuned_for={tuned_for}", devices=3)
     assert vhred(*command, f"--workdir={tmp_path}/resumed").status == 0
     resumed = vhred_jax.load(tmp_path / "resumed", "latest")
     assert resumed.writer.trained.parameters_sha256 == run.writer.trained.parameters_sha256

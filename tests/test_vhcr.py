@@ -60,7 +60,7 @@ def test_weighted_estimates_converge_to_quadrature(small):
     model, params, reference = small
     dialogue = ["a b", "b c a", "d"]
     exact = [exact_nats(reference, dialogue[:n]) for n in (1, 2, 3)]
-    scores = scoring_function(model, params)([dialogue], samples=30_000)
+    scores = scoring_function(model, params, samples_at_once=300)([dialogue], samples=30_000)
     np.testing.assert_allclose(np.cumsum(scores.weighted), exact, atol=0.06)
     assert np.sum(scores.reconstruction + scores.kl) > exact[-1] + 0.1
 

@@ -5,13 +5,14 @@ Usage: python -m experiments.dailydialog.steering {acts,reranking} RUN [--split=
 
 import argparse
 import collections
+import dataclasses
 import statistics
 
 import vhred_jax
 from experiments.benchmark.processes import print_head, print_row
 from vhred_jax import Decoding, Scoring
 
-TEMPERATURE, STRENGTHS = 0.7, (1.0, 1.5, 2.0, 3.0)
+TEMPERATURE, STRENGTHS = 0.7, (1.0, 3.0, 4.0)
 CANDIDATES, WEIGHTS, RERANKED_CONTEXTS = 10, (0.0, 0.5, 1.0), 1500
 COMMONEST_TURNS = 100
 
@@ -19,17 +20,23 @@ COMMONEST_TURNS = 100
 def measure_acts(run: vhred_jax.Run, split: str) -> None:
     selection, acts = run.select(split=split), run.labels["act"]
     contexts = [each.turns[:turn] for each in selection.records for turn in range(1, len(each.turns))]
-    print_head("", *(f"`{act}`" for act in acts), "`?` under `question`", "`?` under `inform`", "BLEU")
+    references = [[turn] for each in selection.records for turn in each.turns[1:]]
+    names = ("`?` under `question`", "`?` under `inform`", "Words", "Repeating")
+    print_head("", *(f"`{act}`" for act in acts), *names)
     for strength in STRENGTHS:
         decoding = Decoding(temperature=TEMPERATURE, label_strength=strength)
         metrics = run.evaluate(selection, Scoring(importance_samples=1), decoding)
         if strength == STRENGTHS[0]:
-            print_row("Real turns", *(f"{metrics[f'label_recognition:act:{act}']:.1%}" for act in acts), "", "", "")
+            print_row("Real turns", *(f"{metrics[f'label_recognition:act:{act}']:.1%}" for act in acts), *[""] * 4)
+        replies = {
+            act: [each.replies[0] for each in run.generate(contexts, dataclasses.replace(decoding, label={"act": act}))]
+            for act in acts
+        }
         shares = [metrics[f"label_obedience:act:{act}"] for act in acts]
-        for act in ("question", "inform"):
-            asked = Decoding(temperature=TEMPERATURE, label={"act": act}, label_strength=strength)
-            shares.append(statistics.mean("?" in each.replies[0] for each in run.generate(contexts, asked)))
-        print_row(f"Strength {strength:g}", *(f"{share:.1%}" for share in shares), f"{metrics['bleu']:.2f}")
+        shares += [statistics.mean("?" in reply for reply in replies[act]) for act in ("question", "inform")]
+        of_all = vhred_jax.score_replies(list(map(list, zip(*replies.values(), strict=True))), references)
+        style = (f"{of_all['length_words']:.1f}", f"{of_all['repetition_rate']:.1%}")
+        print_row(f"Strength {strength:g}", *(f"{share:.1%}" for share in shares), *style)
 
 
 def measure_reranking(run: vhred_jax.Run, split: str) -> None:
