@@ -9,6 +9,7 @@ from scipy import stats
 
 from tests.reference import Reference
 from tests.support import SCRIPTS, TOKENIZER, VARIANTS, letters, random_model, vhred, write_jsonl, writer_of
+from vhred_jax.batching.tuning import ACCELERATOR, CPU
 from vhred_jax.config import Decoding
 from vhred_jax.decoding.generate import generate
 from vhred_jax.decoding.sampling import draw_tokens
@@ -133,15 +134,15 @@ def test_every_method_keeps_the_limits_and_bans(method):
     ("top_k", "top_p", "kept"),
     [(0, 1.0, 37), (5, 1.0, 5), (1, 1.0, 1), (0, 0.5, 8), (3, 0.5, 3), (0, 1e-60, 1), (99, 1.0, 37)],
 )
-@pytest.mark.parametrize("bits", [1, 5])
-def test_temperature_top_k_and_top_p_in_the_draw(top_k, top_p, kept, bits):
+@pytest.mark.parametrize("tuning", [CPU, ACCELERATOR], ids=["cpu", "accelerator"])
+def test_temperature_top_k_and_top_p_in_the_draw(top_k, top_p, kept, tuning):
     weights, draws = np.random.default_rng(0).permutation(np.r_[0, 0, 0, np.arange(1.0, 38)]) ** 2, 20_000
     # The eight greatest of the squares up to 37 are the fewest that hold half of their sum.
     expected = np.where(weights >= np.sort(weights)[-kept], weights, 0)
     with np.errstate(divide="ignore"):
         logits = np.tile(np.log(weights).astype(np.float32) / 2, (draws, 1))
     tokens = jax.jit(draw_tokens, static_argnums=(3, 4, 5))(
-        logits, jax.random.split(jax.random.key(0), draws), 0.5, top_k, top_p, bits
+        logits, jax.random.split(jax.random.key(0), draws), 0.5, top_k, top_p, tuning
     )
     counts, due = np.bincount(tokens, minlength=40), draws * expected / expected.sum()
     assert not counts[expected == 0].any()

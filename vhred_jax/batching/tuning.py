@@ -18,6 +18,7 @@ class Tuning(NamedTuple):
     decoded_rows: int  # replies times beams that are written at once
     tokens_per_trip: int  # that decoding writes between two checks of whether all replies have ended
     threshold_bits: int  # of top-k's or top-p's threshold that one pass over the vocabulary finds
+    redraw_parts: int  # one in this many rows gets that threshold at once, until all that need it have
 
     @property
     def spares_arithmetic(self) -> bool:
@@ -36,6 +37,7 @@ CPU = Tuning(
     decoded_rows=256,
     tokens_per_trip=4,
     threshold_bits=1,
+    redraw_parts=16,
 )
 ACCELERATOR = Tuning(
     token_steps=30,
@@ -48,4 +50,5 @@ ACCELERATOR = Tuning(
     decoded_rows=4096,
     tokens_per_trip=8,
     threshold_bits=5,
+    redraw_parts=1,
 )

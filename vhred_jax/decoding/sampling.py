@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from vhred_jax.arrays import Array, PyTree
+from vhred_jax.batching.tuning import CPU, Tuning
 from vhred_jax.corpus.tokenizers import END
 from vhred_jax.decoding.stepping import Stepping, Written, in_groups
 from vhred_jax.kernels.rows import rows_of
@@ -44,9 +45,7 @@ class Sampling:
         else:
             keys = noise.fold(stepping.keys[requests], noise.Purpose.TOKENS, state.lengths)
             top_p = own.top_p[:, None] if decoding.top_p < 1 else None
-            token = draw_tokens(
-                logits, keys, own.temperature[:, None], decoding.top_k, top_p, stepping.tuning.threshold_bits
-            )
+            token = draw_tokens(logits, keys, own.temperature[:, None], decoding.top_k, top_p, stepping.tuning)
         tokens = jnp.where(jnp.arange(state.tokens.shape[1]) == state.lengths[:, None], token[:, None], state.tokens)
         return SamplingState(decoder, tokens, state.lengths + 1, (token == END) | (state.lengths >= own.max_length))
 
@@ -67,37 +66,59 @@ def draw_tokens(
     temperature: Array | float,
     top_k: int = 0,
     top_p: Array | float | None = None,
-    bits: int = 1,
+    tuning: Tuning = CPU,
 ) -> jax.Array:
-    """A token for each row, among those with fewer than `top_k` and less than `top_p` of probability above them."""
+    """A token for each row, among those with fewer than `top_k` and less than `top_p` of probability above them.
+
+    A draw among all tokens is kept if it is one of those. Only the other rows need the costly search for their
+    threshold, and draw again above it. Both ways give each allowed token a chance in proportion to its weight.
+    """
     gaps = logits - logits.max(axis=1, keepdims=True)
     weights = jnp.where(gaps == 0, 1, jnp.exp(gaps / temperature))
-    if top_k or top_p is not None:
-        weights = jnp.where(weights > _heaviest_excluded(weights, top_k, top_p, bits), weights, 0)
-    return _draw(weights, keys)
+    tokens, rows = _draw(weights, keys), len(weights)
+    if not top_k and top_p is None:
+        return tokens
+    most_above = None
+    if top_p is not None:
+        most_above = jnp.maximum(top_p * weights.sum(axis=1, keepdims=True), jnp.finfo(jnp.float32).tiny)
+        most_above = jnp.where(top_p < 1, most_above, jnp.inf)
+    is_excluded = _are_excluded(jnp.take_along_axis(weights, tokens[:, None], axis=1), weights, top_k, most_above)[:, 0]
+    size = -(-rows // tuning.redraw_parts)
+    excluded = jnp.flatnonzero(is_excluded, size=size * tuning.redraw_parts, fill_value=rows).reshape(-1, size)
+
+    def redraw(part: jax.Array, tokens: jax.Array) -> jax.Array:
+        own_weights, own_keys, own_most = rows_of((weights, keys, most_above), excluded[part])
+        threshold = _heaviest_excluded(own_weights, top_k, own_most, tuning.threshold_bits)
+        drawn = _draw(jnp.where(own_weights > threshold, own_weights, 0), noise.fold(own_keys, noise.Purpose.TOKENS))
+        return tokens.at[excluded[part]].set(drawn, mode="drop")
+
+    return lax.fori_loop(0, 1 if size == rows else -(-is_excluded.sum() // size), redraw, tokens)
+
+
+def _are_excluded(
+    candidates: Annotated[jax.Array, "rows candidates"], weights: jax.Array, top_k: int, most_above: jax.Array | None
+) -> Annotated[jax.Array, "rows candidates"]:
+    """Whether a token of each candidate's weight would have too many tokens or too much weight above it."""
+    is_above, is_excluded = weights[:, None, :] > candidates[:, :, None], jnp.zeros(candidates.shape, bool)
+    if most_above is not None:
+        is_excluded |= jnp.where(is_above, weights[:, None, :], 0).sum(axis=2) >= most_above
+    if top_k:
+        is_excluded |= is_above.astype(jnp.float32).sum(axis=2) >= top_k
+    return is_excluded
 
 
 def _heaviest_excluded(
-    weights: jax.Array, top_k: int, top_p: Array | float | None, bits: int
+    weights: jax.Array, top_k: int, most_above: jax.Array | None, bits: int
 ) -> Annotated[jax.Array, "rows 1"]:
-    """The greatest weight that has too many tokens or too much probability above it.
+    """The greatest weight that is excluded.
 
     Sorting the vocabulary is slow. Positive floats are in the same order as their bits, so this finds the exact value
     `bits` bits at a time, each time by one pass over the weights.
     """
-    if top_p is not None:
-        most_above = jnp.maximum(top_p * weights.sum(axis=1, keepdims=True), jnp.finfo(jnp.float32).tiny)
-        most_above = jnp.where(top_p < 1, most_above, jnp.inf)
 
     def refine(found: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
         candidates = (found + (jnp.arange(1, 2**bits) << shift)).view(jnp.float32)
-        is_above = weights[:, None, :] > candidates[:, :, None]
-        is_excluded = jnp.zeros(candidates.shape, bool)
-        if top_p is not None:
-            is_excluded |= jnp.where(is_above, weights[:, None, :], 0).sum(axis=2) >= most_above
-        if top_k:
-            is_excluded |= is_above.astype(jnp.float32).sum(axis=2) >= top_k
-        return found + (is_excluded.sum(axis=1, keepdims=True) << shift), None
+        return found + (_are_excluded(candidates, weights, top_k, most_above).sum(axis=1, keepdims=True) << shift), None
 
     shifts = jnp.arange(0, _WEIGHT_BITS, bits)[::-1]
     return lax.scan(refine, jnp.zeros((len(weights), 1), jnp.int32), shifts, unroll=bits > 1)[0].view(jnp.float32)
