@@ -23,6 +23,7 @@ from vhred_jax.presets import make_config
 from vhred_jax.settings import Settings, setting
 
 _WIDTHS = ("embedding_size", "encoder_size", "context_size", "decoder_size", "latent_hidden_size", "bow_size")
+_DECODING, _FEW_TOKENS = ("sampling", "top_p", "beam_search"), 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,10 @@ def audit(given: Given, names: list[str]) -> dict[str, dict[str, float]]:
 
     narrow, found = dict.fromkeys(_WIDTHS, 4), {}  # narrow layers make the same trips, in far less time
     for name in names:
-        work, trips = real.by_name()[name](), trips_of(*changed(**narrow).by_name()[name]()[:2])
+        small = changed(**narrow)
+        if name in _DECODING:  # nor do these trips depend on the vocabulary
+            small = dataclasses.replace(changed(**narrow, pad_vocabulary=False), tokenizer_size=_FEW_TOKENS)
+        work, trips = real.by_name()[name](), trips_of(*small.by_name()[name]()[:2])
         is_step, started = name == "training", time.perf_counter()
         options = compiler_options(config.deterministic or not is_step)
         compiled = compile_for_h100(work.function, work.calls[0], options, donated=(0,) if is_step else ())
@@ -93,7 +97,7 @@ def main() -> None:
     if not compiler or not compiler.submodule_search_locations:
         raise UserError("The GPU compiler is missing. In an environment of its own, run: pip install '.[audit]'")
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_cuda_data_dir={compiler.submodule_search_locations[0]}"
-    os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip()}
+    os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip(), "TF_CPP_MIN_LOG_LEVEL": "2"}
 
     found = audit(given, options.programs.split(","))
     if options.json:

@@ -90,7 +90,8 @@ def _forget(function: Callable[..., PyTree]) -> None:
     with contextlib.suppress(ImportError, AttributeError):
         from jax._src.pmap import _cached_shard_map
 
-        _cached_shard_map.evict_function(function)
+        evict = getattr(_cached_shard_map, "evict_weakref", None) or _cached_shard_map.evict_function  # by version
+        evict(function)
 
 
 def own_shards(devices: Sequence[jax.Device]) -> list[int]:
