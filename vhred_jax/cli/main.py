@@ -3,10 +3,12 @@
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 
 from absl import flags as absl_flags
+from tqdm import tqdm
 
 from vhred_jax import __version__
 from vhred_jax.api.process import allow_tuning
@@ -23,6 +25,7 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 def main() -> None:
     """Run the command line in a process of its own, which it may therefore tune."""
     allow_tuning()
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 reports as leaked after a signal
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     if sys.stdin:
         sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
