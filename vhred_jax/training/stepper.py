@@ -136,6 +136,8 @@ class Stepper:
             self._billed_until = time.perf_counter()
         inputs, self.sent = self._feed.inputs(self.sent, stop_signal)
         with self._advice_if_out_of_memory():
+            if self._devices[0].platform == "cpu":  # where a step that waits in the queue already takes its workspace
+                jax.block_until_ready([each.result for each in self._in_flight])
             self._state, result = self._program(self._state, self._on_devices(inputs))
         self._in_flight.append(_Sent(result, self.sent, float(inputs[0].learning_rate)))
 
