@@ -10,6 +10,7 @@ its peak memory up to its end.
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
 import os
@@ -19,6 +20,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from processes import print_head, print_row
 
@@ -33,6 +35,11 @@ from vhred_jax.devices.parallel import Bundle, stack
 from vhred_jax.parts.slots import Parts
 from vhred_jax.training.step import Learner
 from vhred_jax.training.stepper import Feed, Position
+
+_BATCHINGS: dict[str, tuple[int, dict[str, Any]]] = {
+    "Batching, tokens/s": (1, {}),
+    "For eight GPUs": (8, {"batch_tokens": 65_536, "tuned_for": "accelerator"}),
+}
 
 
 def write_corpus(source: str, dialogues: int, path: Path) -> None:
@@ -87,15 +94,19 @@ def main() -> None:
             config = Config(data=f"{scratch}/{dialogues}.jsonl", tokenizer=args.tokenizer)
             write_corpus(args.source, dialogues, Path(config.data))
             starts[dialogues] = config, [time_start(config, Path(scratch, f"{dialogues}-{n}")) for n in (1, 2)]
-        print_head("Dialogues", "Bare s", "Preparing s", "First start s", "Second s", "Peak GB", "Batching, tokens/s")
+        print_head("Dialogues", "Bare s", "Preparing s", "First start s", "Second s", "Peak GB", *_BATCHINGS)
         for dialogues, (config, ((first, first_gb), (second, second_gb))) in starts.items():
             os.environ["VHRED_CACHE"], started = f"{scratch}/empty-cache", time.perf_counter()
             data = prepare(config.data, config)
             tokenizer = data.fit_tokenizer(config.tokenizer, config.vocabulary_size)
             corpus, preparing = data.tokenized(tokenizer)["train"], time.perf_counter() - started
             seconds = (time_bare(Path(config.data), tokenizer), preparing, first, second)
-            peak, batching = f"{max(first_gb, second_gb):.2f}", f"{batching_speed(config, corpus):,.0f}"
-            print_row(f"{dialogues:,}, {config.tokenizer}", *(f"{each:.1f}" for each in seconds), peak, batching)
+            batching = [
+                f"{batching_speed(dataclasses.replace(config, **flags), corpus, devices):,.0f}"
+                for devices, flags in _BATCHINGS.values()
+            ]
+            peak = f"{max(first_gb, second_gb):.2f}"
+            print_row(f"{dialogues:,}, {config.tokenizer}", *(f"{each:.1f}" for each in seconds), peak, *batching)
 
 
 if __name__ == "__main__":
