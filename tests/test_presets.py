@@ -87,6 +87,17 @@ def test_the_default_sizes_itself_from_the_corpus_unless_told():
     assert make_config("tiny", 10**8) == make_config("tiny")
 
 
+def test_the_best_preset_is_the_best_recipe_at_its_size_and_follows_the_corpus():
+    flags = parse([f"--flagfile={ROOT}/experiments/dailydialog/vhred.flags"], [Config]).values
+    recipe = make_config(**flags)
+    particular = {name: flags[name] for name in ("tokenizer", "vocabulary_size", "validate_every")}
+    assert make_config("best", 1_000_000, **particular) == recipe
+    few, small, large = (make_config("best", words) for words in (500, 200_000, 10**8))
+    assert few.decoder_size < small.decoder_size < large.decoder_size
+    assert (few.steps, few.kl_floor, large.attention_tokens) == (300, 0, 80)
+    assert make_config("best", 200_000, kl_floor=2.0).free_bits == 0
+
+
 def test_counted_embeddings_put_tokens_with_like_neighbours_close():
     dialogues = [[f"a {x} b", f"c {y} d"] for x in "ef" for y in "gh"] * 5
     params = first_weights(Learner.of(small_config(initializer="counted"), 11, Parts()), 0, tokenized(dialogues))

@@ -81,8 +81,12 @@ _PAPER_BY_MODEL: dict[str, dict[str, Any]] = {
 }
 _BY_MODEL = {"vhcr": {"utterance_drop": 0.25}}  # in every preset
 
+# No longer the paper's model: its decoder can copy from the history. A floor for each dimension keeps all of z in use.
+_BEST = {"attention_tokens": 80, "latent_size": 10, "free_bits": 0.335}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
+    "best": _BEST,
     "tiny": _TINY,
     "ubuntu": _PAPER | _UBUNTU,
     "twitter": _PAPER | _TWITTER,
@@ -103,6 +107,16 @@ _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     10_000_000: {},
     math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "learning_rate": 5e-3, "batch_tokens": 4096},
 }
+# What the best preset changes in each of those rows. The middle one is experiments/dailydialog/vhred.flags.
+_WIDER = {"decoder": "lstm", "encoder_size": 96, "decoder_size": 320}
+_LONG_STEPS = {"batch_tokens": 2048, "piece_tokens": 320, "learning_rate": 5e-3, "weight_averaging": 0.998}
+_BEST_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
+    500_000: _WIDER | {"epochs": 7.0, "dropout": 0.25, "weight_decay": 0.25},
+    1_500_000: _WIDER | _LONG_STEPS | {"epochs": 8.0, "dropout": 0.17, "weight_decay": 0.17},
+    10_000_000: _WIDER | {"epochs": 3.0},
+    math.inf: {"decoder": "lstm"},
+}
+_SIZED_PRESETS = {"default": {}, "best": _BEST_BY_MOST_WORDS}
 _VOCABULARY = ("tokenizer", "vocabulary_size", "pad_vocabulary")
 _NOT_LAYERS = (
     "model",
@@ -131,7 +145,7 @@ def make_config(
 ) -> Config:
     """The preset's config, with the given settings changed.
 
-    The default preset sizes itself from the words in the training split. The layers of a `donor`, whose weights the
+    The presets `default` and `best` size themselves from the words in the training split. The layers of a `donor`, whose weights the
     run starts from, take the place of the preset's.
     """
     if preset not in PRESETS:
@@ -141,8 +155,8 @@ def make_config(
     settings, model = PRESETS[preset], overrides.get("model", Config.model)
     if preset in ("ubuntu", "twitter"):
         settings = settings | _PAPER_BY_MODEL.get(model, {})
-    elif preset == "default" and corpus_words is not None:
-        settings = _sized(corpus_words, overrides.get("tokenizer", Config.tokenizer))
+    elif preset in _SIZED_PRESETS and corpus_words is not None:
+        settings = settings | _sized(preset, corpus_words, overrides.get("tokenizer", Config.tokenizer))
         if overrides.get("max_turn_tokens", 0) > settings.get("batch_tokens", math.inf):
             del settings["batch_tokens"]  # flags that are right together stay so on any corpus
     settings = _BY_MODEL.get(model, {}) | settings
@@ -167,8 +181,9 @@ def config_of(settings: dict[str, Any]) -> Config:
     return Config(**turned_off | settings)
 
 
-def _sized(words: int, tokenizer: str) -> dict[str, Any]:
-    settings = dict(next(each for most, each in _DEFAULT_BY_MOST_WORDS.items() if words <= most))
+def _sized(preset: str, words: int, tokenizer: str) -> dict[str, Any]:
+    row = next(most for most in _DEFAULT_BY_MOST_WORDS if words <= most)
+    settings = _DEFAULT_BY_MOST_WORDS[row] | _SIZED_PRESETS[preset].get(row, {})
     if tokenizer != "subword":  # whatever whole words leave out is unknown
         settings["vocabulary_size"] = 2 * settings.get("vocabulary_size", Config.vocabulary_size)
     return overridden(settings, {"steps": _STEPS_ON_FEW_WORDS}) if words < _FEW_WORDS else settings

@@ -97,7 +97,7 @@ def main() -> None:
     if not compiler or not compiler.submodule_search_locations:
         raise UserError("The GPU compiler is missing. In an environment of its own, run: pip install '.[audit]'")
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_cuda_data_dir={compiler.submodule_search_locations[0]}"
-    os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip(), "TF_CPP_MIN_LOG_LEVEL": "2"}
+    os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip()}
 
     found = audit(given, options.programs.split(","))
     if options.json:
