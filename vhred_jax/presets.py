@@ -145,8 +145,8 @@ def make_config(
 ) -> Config:
     """The preset's config, with the given settings changed.
 
-    The presets `default` and `best` size themselves from the words in the training split. The layers of a `donor`, whose weights the
-    run starts from, take the place of the preset's.
+    The presets `default` and `best` size themselves from the words in the training split. The layers of a `donor`,
+    whose weights the run starts from, take the place of the preset's.
     """
     if preset not in PRESETS:
         raise UserError(f"--preset={preset} is not allowed: it must be one of {', '.join(PRESETS)}.")

@@ -25,7 +25,7 @@ class TrainOptions(NewParts):
     preset: str = run_setting(
         "default",
         "The settings to start from; other flags change them. `default` is the defaults below, with layers, length and "
-        "regularisation adapted to the size of the corpus. `best` is too, adds attention, and takes a few times as long.",
+        "regularisation adapted to the size of the corpus. `best` adapts too, adds attention and trains longer.",
         choices=tuple(PRESETS),
     )
 
