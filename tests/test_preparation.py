@@ -115,6 +115,7 @@ def test_overlap_is_reported_kept_out_of_validation_and_scored_apart(tmp_path, c
     alone = vhred(*evaluate, f"--data={write_jsonl(tmp_path / 'fresh.jsonl', fresh)}").json()
     assert (both["dialogues"], both["unseen_dialogues"], alone["unseen_dialogues"]) == (3, 2, 2)
     assert both["perplexity_bound"] != pytest.approx(alone["perplexity_bound"], rel=0.01)
+    assert both["unseen_bits_per_character"] == pytest.approx(alone["bits_per_character"], rel=1e-5)
     assert both["unseen_perplexity_bound"] == pytest.approx(alone["perplexity_bound"], rel=1e-5)
     assert metrics(tmp_path / "run")[-1]["validation_perplexity_bound"] == pytest.approx(
         alone["perplexity_bound"], rel=1e-5

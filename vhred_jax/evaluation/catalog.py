@@ -74,6 +74,9 @@ GROUPS: dict[str, dict[str, Metric]] = {
             "NLL/word", "nats per word", "lower", "Negative log-likelihood by the word. It compares across tokenisers."
         ),
         "bits_per_character": Metric("BPC", "bits per character", "lower", "Negative log-likelihood by the character."),
+        "unseen_bits_per_character": Metric(
+            "Unseen BPC", "bits per character", "lower", "The same in dialogues that have no duplicate in training."
+        ),
         "unknown_spelling_nats_per_word": Metric(
             "Spelling", "nats per word", None, "The part of the cost per word that spells out unknown words."
         ),

@@ -63,7 +63,7 @@ def evaluate(
     texts = [records[dialogue].turns[number] for dialogue, number in places]
     # A model that never learned to open a dialogue has no probability for a whole one.
     in_whole = np.full(len(turns), config.score_first_turn and not scoring.last_turn_only)
-    text_facts, text_statistics = _per_unit_of_text(writer, texts, scores, by_reply)
+    text_facts, text_statistics = _per_unit_of_text(writer, texts, scores, by_reply, is_unseen)
 
     facts = {
         "split": selection.split,
@@ -126,15 +126,18 @@ def _conversation_kl(by_turn: Aggregator, scores: TurnScores, config: ModelConfi
 
 
 def _per_unit_of_text(
-    writer: Writer, replies: list[str], scores: TurnScores, aggregator: Aggregator
+    writer: Writer, replies: list[str], scores: TurnScores, aggregator: Aggregator, is_unseen: np.ndarray
 ) -> tuple[dict[str, Any], dict[str, Statistic]]:
     """Metrics that compare across tokenisers. A turn's end counts as one word and one character."""
     words = np.array([count_words(reply) + 1 for reply in replies])
     characters = np.array([len(" ".join(reply.split())) + 1 for reply in replies])
     spelling = np.array([writer.trained.tokenizer.spelling_nats(reply) for reply in replies])
+    bits = (scores.weighted + spelling) / math.log(2)
+    unseen = aggregator.chosen(is_unseen).given(seen=np.unique(aggregator.owners[~is_unseen]).tolist())
     return {"words": int(words.sum()), "characters": int(characters.sum())}, {
         "nats_per_word": aggregator.mean(scores.weighted + spelling, words),
-        "bits_per_character": aggregator.mean((scores.weighted + spelling) / math.log(2), characters),
+        "bits_per_character": aggregator.mean(bits, characters),
+        "unseen_bits_per_character": unseen.mean(bits[is_unseen], characters[is_unseen]),
         "unknown_spelling_nats_per_word": aggregator.mean(spelling, words),
     }
 
