@@ -72,7 +72,7 @@ def test_bad_data(tmp_path, content, phrases):
         ("train --learning_rate=0", "above 0"),
         ("train --seed=4294967296", "--seed"),
         ("train --model=gpt", "one of vhred, vhcr, hred, lm"),
-        ("train --preset=huge", "one of default, tiny, ubuntu, twitter"),
+        ("train --preset=huge", "one of default, best, tiny, ubuntu, twitter"),
         ("train --model=hred --kl_floor=3", "no meaning with --model=hred"),
         ("train --batch_tokens=100", "--max_turn_tokens=256 is more than"),
         ("train --lerning_rate=1", "Did you mean: learning_rate"),
