@@ -113,7 +113,9 @@ def compare_decoding(args: argparse.Namespace) -> None:
         for job, dialogues in DECODED_DIALOGUES.items():
             work = (f"--batch={batch}", f"--steps={dialogues * args.length // batch}")
             baseline = (BASELINE, job, args.corpus, *work, f"--weights={workdir}", f"--device={args.device}")
-            commands = [(*baseline, f"--precision={precision}") for precision in args.precisions]
+            commands: list[tuple[object, ...]] = [
+                (*baseline, f"--precision={precision}") for precision in args.precisions
+            ]
             commands.append((HERE / "inference.py", job, args.corpus, workdir, *work))
             *theirs, ours = zip(*([timed(*each) for each in commands] for _ in range(args.rounds)), strict=True)
             rates, least = (spread(speeds(side)) for side in (*theirs, ours)), min(ratio(ours, each) for each in theirs)

@@ -62,7 +62,7 @@ def measure_reranking(run: vhred_jax.Run, split: str) -> None:
             f"{metrics['length_words']:.1f}",
             f"{metrics['entropy_bits_per_word']:.2f}",
             f"{metrics['distinct_2']:.3f}",
-            "{:.2f} ({:.2f} to {:.2f})".format(metrics["bleu"], *metrics.metrics["bleu"].interval),
+            "{:.2f} ({:.2f} to {:.2f})".format(metrics["bleu"], *metrics.to_dict()["intervals"]["bleu"]),
         )
 
 
