@@ -81,7 +81,7 @@ _PAPER_BY_MODEL: dict[str, dict[str, Any]] = {
 }
 _BY_MODEL = {"vhcr": {"utterance_drop": 0.25}}  # in every preset
 
-# No longer the paper's model: its decoder can copy from the history. A floor for each dimension keeps all of z in use.
+# Not the paper's model: its decoder can copy from the history. A floor for each dimension keeps all of z in use.
 _BEST = {"attention_tokens": 80, "latent_size": 10, "free_bits": 0.335}
 
 PRESETS: dict[str, dict[str, Any]] = {

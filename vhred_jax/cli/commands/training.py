@@ -25,7 +25,7 @@ class TrainOptions(NewParts):
     preset: str = run_setting(
         "default",
         "The settings to start from; other flags change them. `default` is the defaults below, with layers, length and "
-        "regularisation adapted to the size of the corpus. `best` adapts too, adds attention and trains longer.",
+        "regularisation adapted to the size of the corpus. `best` adapts too, adds attention and takes longer.",
         choices=tuple(PRESETS),
     )
 
