@@ -63,7 +63,8 @@ def evaluate(
     texts = [records[dialogue].turns[number] for dialogue, number in places]
     # A model that never learned to open a dialogue has no probability for a whole one.
     in_whole = np.full(len(turns), config.score_first_turn and not scoring.last_turn_only)
-    text_facts, text_statistics = _per_unit_of_text(writer, texts, scores, by_reply, is_unseen)
+    unseen = by_reply.chosen(is_unseen).given(seen=np.flatnonzero(selection.seen).tolist())
+    text_facts, text_statistics = _per_unit_of_text(writer, texts, scores, by_reply, unseen, is_unseen)
 
     facts = {
         "split": selection.split,
@@ -86,14 +87,13 @@ def evaluate(
         facts["caveat"] = _VHCR_CAVEAT
     if told:
         facts["side_information"] = " and ".join(told)
-    unseen = by_token.chosen(is_unseen).given(seen=np.flatnonzero(selection.seen).tolist())
     whole = sampled.chosen(in_whole).given(tokenizer=tokenizer)
     ranked = dataclasses.replace(sampled, owners=np.flatnonzero([bool(each.distractors) for each in records]))
     statistics = {
         **model_metrics.likelihood_statistics(by_token, scores),
         "reconstruction_nats_per_token": by_token.mean(scores.reconstruction, scores.tokens),
         **text_statistics,
-        **model_metrics.likelihood_statistics(unseen, scores.chosen(is_unseen), "unseen_"),
+        **model_metrics.likelihood_statistics(unseen.given(tokenizer=tokenizer), scores.chosen(is_unseen), "unseen_"),
         **model_metrics.likelihood_statistics(whole, all_scores.chosen(in_whole), "whole_dialogue_"),
         **model_metrics.latent_statistics(by_reply, scores, scoring.seed),
         "conversation_kl_nats_per_dialogue": _conversation_kl(whole, all_scores.chosen(in_whole), config),
@@ -126,14 +126,18 @@ def _conversation_kl(by_turn: Aggregator, scores: TurnScores, config: ModelConfi
 
 
 def _per_unit_of_text(
-    writer: Writer, replies: list[str], scores: TurnScores, aggregator: Aggregator, is_unseen: np.ndarray
+    writer: Writer,
+    replies: list[str],
+    scores: TurnScores,
+    aggregator: Aggregator,
+    unseen: Aggregator,
+    is_unseen: np.ndarray,
 ) -> tuple[dict[str, Any], dict[str, Statistic]]:
     """Metrics that compare across tokenisers. A turn's end counts as one word and one character."""
     words = np.array([count_words(reply) + 1 for reply in replies])
     characters = np.array([len(" ".join(reply.split())) + 1 for reply in replies])
     spelling = np.array([writer.trained.tokenizer.spelling_nats(reply) for reply in replies])
     bits = (scores.weighted + spelling) / math.log(2)
-    unseen = aggregator.chosen(is_unseen).given(seen=np.unique(aggregator.owners[~is_unseen]).tolist())
     return {"words": int(words.sum()), "characters": int(characters.sum())}, {
         "nats_per_word": aggregator.mean(scores.weighted + spelling, words),
         "bits_per_character": aggregator.mean(bits, characters),
