@@ -36,6 +36,15 @@ def lstm(given, own, state):
     return np.concatenate([expit(o) * np.tanh(memory), memory])
 
 
+def shares(rnn, x, h):
+    """Of the input and of the state in a cell's gates and candidate, after any rounds of the Mogrifier."""
+    if "input" in rnn:
+        return affine(rnn["input"], x), h @ rnn["recurrent"]
+    for number, name in enumerate(sorted(name for name in rnn if name.startswith("gate_")), 1):
+        x, h = (2 * expit(h @ rnn[name]) * x, h) if number % 2 else (x, 2 * expit(x @ rnn[name]) * h)
+    return x @ rnn["input_kernel"] + rnn["input_bias"], h @ rnn["recurrent"]
+
+
 class Normal(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray
@@ -155,11 +164,13 @@ class Reference:
             steps = Steps(gamma * getattr(prior, "steps", prior).heights + (1 - gamma) * steps.heights)
         return Both(normal, steps) if normal and steps else normal or steps
 
-    def attend(self, hidden, history):
+    def attend(self, hidden, written, history):
         """What is added to the features, the softmax's share, and the probability of copying each token."""
         p, embedding, window = self.p["attention"], self.p["embedding"], self.config.attention_tokens
         recent = [*[END] * window, *(token for words in history for token in [*words, END])][-window:]
         queries = affine(p["queries"], hidden).reshape(2, 2, -1) / np.sqrt(embedding.shape[1])
+        if "induction" in p:
+            queries[:, 1] += p["induction"].reshape(2, -1) * written / np.sqrt(embedding.shape[1])
         by_age, scores = affine(p["ages"], hidden).reshape(2, 4), np.full((2, window + 1), -np.inf)
         for place, token in enumerate(recent):
             if token != END:
@@ -177,7 +188,7 @@ class Reference:
         state, *upper = np.split(np.tanh(affine(p["bridge"], d)) if state is None else state, config.decoder_layers)
         mode, rows, cell = config.conditioning if d is not None else None, [], gru if config.decoder == "gru" else lstm
         for x in [np.zeros(config.embedding_size), *self.p["embedding"][words]]:
-            given, own, seen = affine(p["rnn"]["input"], x), state[:size] @ p["rnn"]["recurrent"], []
+            (given, own), seen = shares(p["rnn"], x, state[:size]), []
             if mode == "every_step":
                 given = given + affine(p["condition_to_cell"], d)
             if mode == "gated":
@@ -187,15 +198,14 @@ class Reference:
             state = cell(given, own, state)
             hidden = state[:size]
             for layer, before in enumerate(upper):
-                rnn = p[f"upper_{layer}"]
-                upper[layer] = cell(affine(rnn["input"], hidden), before[:size] @ rnn["recurrent"], before)
+                upper[layer] = cell(*shares(p[f"upper_{layer}"], hidden, before[:size]), before)
                 hidden = hidden + upper[layer][:size]
             features = hidden
             if config.output_layer != "direct":
                 features = affine(p["projection"], np.concatenate([hidden, x, *seen]))
                 features = features + (affine(p["condition_to_output"], d) if mode == "every_step" else 0)
             if "attention" in self.p:
-                read, share, copied = self.attend(hidden, history)
+                read, share, copied = self.attend(hidden, x, history)
                 rows.append(np.log(share * np.exp(self.log_softmax(features + read)) + copied))
             else:
                 rows.append(self.log_softmax(features))

@@ -54,7 +54,13 @@ SCRIPTS = [
 # Between them, every part and remedy that a flag can add. Those that share a case do not depend on each other.
 VARIANTS = {
     "vhcr": {"model": "vhcr", "utterance_drop": 0.3, "attention_tokens": 11, "speakers": 2, "context_layers": 2},
-    "piecewise": {"latent_family": "piecewise", "free_bits": 0.05, "decoder": "lstm", "decoder_layers": 2},
+    "piecewise": {
+        "latent_family": "piecewise",
+        "free_bits": 0.05,
+        "decoder": "lstm",
+        "decoder_layers": 2,
+        "mogrifier_rounds": 2,
+    },
     "hybrid": {
         "latent_family": "hybrid",
         "piecewise_heights": "free",
@@ -63,7 +69,14 @@ VARIANTS = {
         "encoder_layers": 2,
     },
     "mixture": {"latent_family": "mixture", "bow_weight": 0.5, "autoencoder_fraction": 0.2, "kl_weight": 0.5},
-    "hred": {"model": "hred", "attention_tokens": 11, "speakers": 2, "conditioning": "gated", "decoder_layers": 3},
+    "hred": {
+        "model": "hred",
+        "attention_tokens": 11,
+        "induction": True,
+        "speakers": 2,
+        "conditioning": "gated",
+        "decoder_layers": 3,
+    },
     "lm": {"model": "lm", "decoder_layers": 2, "weight_averaging": 0.9},
 }
 TOKENIZER = WhitespaceTokenizer(json.dumps(list("abcdefghi")).encode())

@@ -96,3 +96,14 @@ def test_the_optimiser_clips_then_takes_adams_step_and_decays_matrices_only():
         np.testing.assert_allclose(
             [*updates["matrix"][0], *updates["bias"]], -0.01 * (adam + np.array([0.2, 0.2, 0])), rtol=1e-4
         )
+
+
+@pytest.mark.parametrize(("power", "by_rank"), [(0, [1, 1, 1]), (1, [0.5, 1, 1.5]), (2, [3 / 14, 12 / 14, 27 / 14])])
+def test_rarer_tokens_decay_faster_and_their_mean_rate_stays(power, by_rank):
+    table = np.ones((3, 2), np.float32)
+    params = {"embedding": table, "output_table": table, "speaker_table": table, "own": {"embedding": table}}
+    optimizer = build_optimizer(OptimizerConfig(weight_decay=0.1, rare_token_decay=power), 0.01)
+    updates, _ = optimizer.update(jax.tree.map(np.zeros_like, params), optimizer.init(params), params)
+    for name in ("embedding", "output_table"):
+        np.testing.assert_allclose(updates[name], -1e-3 * table * np.array(by_rank)[:, None], 1e-5)
+    np.testing.assert_allclose([updates["speaker_table"], updates["own"]["embedding"]], -1e-3, 1e-5)

@@ -91,6 +91,7 @@ def test_a_variant_trains_resumes_scores_and_replies(variant, named_chats, tmp_p
         ("--conversation_size=4", "--model=vhred"),
         ("--latent_pieces=5", "--latent_family=gaussian"),
         ("--latent_family=piecewise --prior_components=5", "--latent_family=piecewise"),
+        ("--induction", "--attention_tokens=0"),
         ("--speaker_size=8", "--speakers=0"),
         ("--bow_size=8", "--bow_weight=0"),
     ],

@@ -35,9 +35,13 @@ class ModelConfig(Settings):
     decoder: str = _model("gru", "The decoder's cell.", choices=("gru", "lstm"))
     decoder_size: int = _model(256, "Width of the decoder.", at_least=1, at_most=_WIDEST)
     decoder_layers: int = _model(1, "Stacked layers in the decoder.", at_least=1, at_most=_MOST_LAYERS)
+    mogrifier_rounds: int = _model(
+        0, "Times that the decoder's state and input gate each other in turn before a step.", at_least=0, at_most=8
+    )
     attention_tokens: int = _hierarchy(
         0, "The decoder attends to this many of the history's last tokens, and can copy them.", at_least=0, at_most=1024
     )
+    induction: bool = _hierarchy(False, "Attention also seeks what followed the token just written, in the history.")
     speakers: int = _hierarchy(
         0, "Learn an embedding for this many speakers, those with the most turns.", at_least=0, at_most=1_000_000
     )

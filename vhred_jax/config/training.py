@@ -38,6 +38,12 @@ class OptimizerConfig(Settings):
         below=1,
     )
     weight_decay: float = _training(0.05, "Decoupled weight decay on matrices.", at_least=0)
+    rare_token_decay: float = _training(
+        0.0,
+        "An embedding's weight decay grows as this power of its token's rank by frequency; 0 for the same on all.",
+        at_least=0,
+        at_most=2,
+    )
     clip_norm: float = _training(1.0, "Largest global gradient norm.", above=0)
 
 

@@ -45,15 +45,25 @@ class Pointer(NamedTuple):
 class Attention(nn.Module):
     feature_size: int
     style: LayerStyle
+    has_induction: bool = False
 
     @nn.compact
     def __call__(
-        self, embedding: jax.Array, hidden: jax.Array, recent: Array, layout: Layout
+        self, embedding: jax.Array, hidden: jax.Array, written: jax.Array, recent: Array, layout: Layout
     ) -> tuple[jax.Array, Pointer]:
-        """What to add to each row's features, and its pointer. `recent` has a row for each sequence."""
+        """What to add to each row's features, and its pointer.
+
+        `written` is the embedding of each row's previous token. `recent` has a row for each sequence.
+        """
         style, width = self.style, embedding.shape[1]
         tiles = _Tiles.of(layout)
-        queries = tiles.spread(style.dense(_HEADS * 2 * width, name="queries")(hidden) / width**0.5)
+        # Each head has two queries: for a token of the history, and for the token before that one.
+        queries = style.dense(_HEADS * 2 * width, name="queries")(hidden).reshape(len(hidden), _HEADS, 2, width)
+        if self.has_induction:  # a phrase that has begun as it once did is likely to go on as it did
+            weight = self.param("induction", nn.initializers.constant(2.0), (_HEADS * width,), jnp.float32)
+            induced = weight.reshape(_HEADS, width) * written[:, None]
+            queries += jnp.stack([jnp.zeros_like(induced), induced], axis=2)
+        queries = tiles.spread(queries.reshape(len(hidden), -1) / width**0.5)
         embedded = embedding[recent[tiles.sequence]]  # [tiles, window, embedding]
         products = matmul(queries.reshape(len(queries), -1, width), embedded.mT, style.precision)
         products = tiles.gather(products.reshape(*queries.shape[:2], _HEADS, 2, -1))

@@ -61,7 +61,7 @@ class BaseModel(nn.Module):
         features = config.decoder_size if is_direct else config.embedding_size
         self.embedding = self.table("embedding", size, config.embedding_size)
         self.decoder = Decoder(self.decoder_stack, config.conditioning, None if is_direct else features)
-        self.attention = Attention(features, style)
+        self.attention = Attention(features, style, config.induction)
         is_tied = config.output_layer == "tied"
         self.output_table = self.embedding if is_tied else self.table("output_table", size, features)
         self.output_bias = self.param("output_bias", nn.initializers.zeros, (size,), jnp.float32)
@@ -98,7 +98,7 @@ class BaseModel(nn.Module):
         features, hidden, state = self.decoder(layout, embedded, condition.conditioning, initial, output_mask)
         if condition.recent is None:
             return Prediction(features, None, state)
-        attended, pointer = self.attention(jnp.asarray(self.embedding), hidden, condition.recent, layout)
+        attended, pointer = self.attention(jnp.asarray(self.embedding), hidden, embedded, condition.recent, layout)
         return Prediction(features + attended, pointer, state)
 
     def reconstruct(
@@ -156,5 +156,5 @@ class BaseModel(nn.Module):
 
     @property
     def decoder_stack(self) -> Stack:
-        config = self.config
-        return Stack(self.parts.decoder_cell or config.decoder, config.decoder_size, config.decoder_layers, self.style)
+        config, cell = self.config, self.parts.decoder_cell or self.config.decoder
+        return Stack(cell, config.decoder_size, config.decoder_layers, self.style, config.mogrifier_rounds)

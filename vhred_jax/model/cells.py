@@ -73,6 +73,41 @@ class Lstm(GatedCell):
         return LstmState(output_gate * jnp.tanh(memory), memory), selected
 
 
+@dataclasses.dataclass(frozen=True)
+class Mogrifier(ProductCell):
+    """A cell before whose step the state and the input take turns to gate each other (Melis et al. 2020).
+
+    The input then depends on the state, so it is projected inside the loop.
+    """
+
+    cell: GatedCell
+    rounds: int
+    precision: str
+
+    def gate_shapes(self, input_size: int) -> dict[str, tuple[int, int]]:
+        """Of each round's weights, in order. The state gates the input first."""
+        shapes = ((self.cell.size, input_size), (input_size, self.cell.size))
+        return {f"gate_{number}": shapes[number % 2] for number in range(self.rounds)}
+
+    def step(
+        self, product: Product, state: GruState | LstmState, inputs: tuple[jax.Array, CellInput]
+    ) -> tuple[GruState | LstmState, jax.Array | None]:
+        """`inputs` are the input itself, and what the cell gets besides its projection."""
+        (given, rest), hidden = inputs, state.hidden
+        for number, name in enumerate(self.gate_shapes(given.shape[1])):
+            if number % 2:
+                hidden = 2 * _sigmoid(product(name, given)) * hidden
+            else:
+                given = 2 * _sigmoid(product(name, hidden)) * given
+
+        def with_gated_state(name: str, left: jax.Array) -> jax.Array:
+            """What a GRU keeps of its state is not gated, or it could double at every step."""
+            return product(name, hidden if name == "recurrent" else left)
+
+        projected = rest.projected + product("input_kernel", given)
+        return self.cell.step(with_gated_state, state, rest._replace(projected=projected))
+
+
 def _sigmoid(x: jax.Array) -> jax.Array:
     """Through tanh, which XLA fuses with its neighbours; `jax.nn.sigmoid` is an exponential and a division."""
     return 0.5 * jnp.tanh(0.5 * x) + 0.5

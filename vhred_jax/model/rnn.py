@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from vhred_jax.arrays import PyTree
 from vhred_jax.kernels.layouts import Layout
 from vhred_jax.kernels.recurrence import Cell
-from vhred_jax.model.cells import CellInput, GatedCell, Gru, GruState, Lstm, LstmState
+from vhred_jax.model.cells import CellInput, GatedCell, Gru, GruState, Lstm, LstmState, Mogrifier
 from vhred_jax.model.layers import LayerStyle
 
 _CELLS: dict[str, type[Gru | Lstm]] = {"gru": Gru, "lstm": Lstm}
@@ -36,6 +36,7 @@ class Rnn(nn.Module):
 
     cell: GatedCell
     style: LayerStyle
+    mogrifier_rounds: int = 0
 
     @nn.compact
     def prepare(self, inputs: jax.Array, cell_condition: CellCondition) -> tuple[Cell, PyTree, PyTree]:
@@ -46,6 +47,8 @@ class Rnn(nn.Module):
             weights["selected"] = self.param(
                 "selected", self.style.matrix_initializer, (cell.condition_size, cell.size)
             )
+        if self.mogrifier_rounds:
+            return self._mogrified(weights, inputs, cell_condition)
         projected = self.style.dense(cell.projection_size, "input")(inputs)
         if cell_condition.to_cell is not None:
             projected += cell_condition.to_cell
@@ -54,6 +57,19 @@ class Rnn(nn.Module):
     @nn.nowrap
     def output(self, state: GruState | LstmState, selected: jax.Array | None) -> RnnOutput:
         return RnnOutput(state, state.hidden, selected)
+
+    @nn.nowrap
+    def _mogrified(
+        self, weights: dict[str, jax.Array], inputs: jax.Array, cell_condition: CellCondition
+    ) -> tuple[Cell, PyTree, PyTree]:
+        mogrifier = Mogrifier(self.cell, self.mogrifier_rounds, self.style.precision)
+        (rows, input_size), width = inputs.shape, self.cell.projection_size
+        shapes = mogrifier.gate_shapes(input_size) | {"input_kernel": (input_size, width)}
+        own = {name: self.param(name, self.style.matrix_initializer, shape) for name, shape in shapes.items()}
+        added = jnp.broadcast_to(self.param("input_bias", nn.initializers.zeros, (width,), jnp.float32), (rows, width))
+        if cell_condition.to_cell is not None:
+            added += cell_condition.to_cell
+        return mogrifier, weights | own, (inputs, CellInput(added, cell_condition.to_gate))
 
     @nn.nowrap
     def _initial_recurrent(self, key: jax.Array, shape: tuple[int, int]) -> jax.Array:
@@ -101,10 +117,12 @@ class Stack:
     size: int
     layers: int
     style: LayerStyle
+    mogrifier_rounds: int = 0  # for our cells
 
     def layer(self, name: str | None = None, condition_size: int = 0) -> Rnn | FlaxRnn:
         if isinstance(self.cell, str):
-            return Rnn(_CELLS[self.cell](self.size, self.style.precision, condition_size), self.style, name=name)
+            cell = _CELLS[self.cell](self.size, self.style.precision, condition_size)
+            return Rnn(cell, self.style, self.mogrifier_rounds, name=name)
         return FlaxRnn(self.cell.clone(features=self.size), name=name)
 
     @property

@@ -28,9 +28,9 @@ SIZE_FIELDS = {
 }
 REPLACED_FLAGS = {
     "encoder": ("encoder", "encoder_size", "encoder_layers"),
-    "decoder_cell": ("decoder",),
+    "decoder_cell": ("decoder", "mogrifier_rounds"),
     "latent_family": ("latent_family", "latent_pieces", "piecewise_heights", "prior_components"),
-    "optimizer": ("momentum", "weight_decay"),
+    "optimizer": ("momentum", "weight_decay", "rare_token_decay"),
 }
 
 

@@ -4,10 +4,13 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from vhred_jax.arrays import Array
 from vhred_jax.config import OptimizerConfig
+
+_TOKEN_TABLES = ("embedding", "output_table")
 
 
 def build_optimizer(
@@ -22,10 +25,25 @@ def build_optimizer(
     return optax.named_chain(
         clip,
         ("adam", optax.scale_by_adam(b1=config.momentum)),
-        ("decay", optax.add_decayed_weights(config.weight_decay, mask=_matrices)),
+        ("decay", _weight_decay(config)),
         ("rate", optax.scale(-learning_rate)),
     )
 
 
-def _matrices(params: optax.Params) -> optax.Params:
-    return jax.tree.map(lambda each: each.ndim > 1, params)
+def _weight_decay(config: OptimizerConfig) -> optax.GradientTransformation:
+    """On matrices. Rare tokens are what a model memorises, so their rows may decay faster, and common ones' slower."""
+
+    def decayed(path: jax.tree_util.KeyPath, update: jax.Array, weights: jax.Array) -> jax.Array:
+        if weights.ndim < 2:
+            return update
+        if config.rare_token_decay and jax.tree_util.keystr(path, simple=True) in _TOKEN_TABLES:
+            weights = weights * _rarity(len(weights), config.rare_token_decay)[:, None]
+        return update + config.weight_decay * weights
+
+    return optax.stateless(lambda updates, params: jax.tree.map_with_path(decayed, updates, params))
+
+
+def _rarity(tokens: int, power: float) -> np.ndarray:
+    """Each token's rank to this power, scaled to a mean of one. Token ids go by falling frequency."""
+    rarity = (np.arange(1, tokens + 1) / tokens) ** power
+    return (rarity / rarity.mean()).astype(np.float32)
