@@ -1,6 +1,7 @@
 """What the library and the command line do to the process that they run in."""
 
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -91,6 +92,21 @@ def test_the_command_line_caches_programs_and_replaces_a_truncated_one(tmp_path)
     entry.write_bytes(entry.read_bytes()[:20])
     compute()
     assert entry.stat().st_size > 100
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is tuned")
+def test_the_command_line_has_one_arena_though_a_thread_came_before_jax():
+    """From any other arena, each step's workspace would be mapped and faulted in anew."""
+    process = command(
+        """import ctypes, threading
+    (thread := threading.Thread(target=bytearray, args=[10_000])).start()
+    thread.join()
+    start_jax()
+    ctypes.CDLL(None).malloc_stats()""",
+        MALLOC_ARENA_MAX=None,
+    )
+    status, _, statistics = outcome_of(process)
+    assert (status, statistics.count("Arena")) == (0, 1)
 
 
 @pytest.mark.parametrize("waiting", ["endless.block_until_ready()", "time.sleep(100)"])

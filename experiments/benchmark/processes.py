@@ -13,7 +13,7 @@ from typing import NamedTuple
 HERE = Path(__file__).parent
 BASELINE = HERE.parent / "baseline/torch_vhred.py"
 VHRED = ("-m", "vhred_jax")
-# What `vhred` asks of glibc for itself. It speeds up the baseline as well.
+# What `vhred` asks of glibc for itself. It speeds up the baseline as well, which gets it from outside.
 ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
 
 
@@ -26,9 +26,10 @@ class Finished(NamedTuple):
 def run(*arguments: object, typed: str = "", **environment: str) -> Finished:
     """Run Python with these arguments."""
     command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
+    environment = os.environ | (ALLOCATOR if arguments[0] == BASELINE else {}) | environment
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         process = subprocess.Popen(
-            command, env=os.environ | ALLOCATOR | environment, stdin=subprocess.PIPE, stdout=out, stderr=err, text=True
+            command, env=environment, stdin=subprocess.PIPE, stdout=out, stderr=err, text=True
         )
         with process.stdin as stdin:  # type: ignore[union-attr]
             stdin.write(typed)

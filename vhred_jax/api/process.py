@@ -3,14 +3,16 @@
 import os
 
 from vhred_jax.config import Cluster
+from vhred_jax.devices import heap
 
 _is_tuning_due = False
 
 
 def allow_tuning() -> None:
-    """For the command line, which has the process to itself. The tuning waits for `start_jax`, as it imports JAX."""
+    """For the command line, which has the process to itself. Most tuning waits for `start_jax`, as it imports JAX."""
     global _is_tuning_due
     _is_tuning_due = True
+    heap.use_one_arena()
     # On some Intel CPUs XLA logs a false error for every program that it loads from the cache. Real ones are raised.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 

@@ -1,6 +1,6 @@
 """Tuning glibc's heap, from which XLA takes its workspace on a CPU anew for every step.
 
-Only the command line calls `keep_freed_memory`. Until then the other functions leave the heap alone.
+Only the command line calls the first two functions. Until then the others leave the heap alone.
 """
 
 import contextlib
@@ -17,13 +17,18 @@ _MOST_PLUGS = 200_000
 _is_tuned = False
 
 
+def use_one_arena() -> None:
+    """Only the main arena keeps large blocks. This must come before any thread, whose arena later ones would inherit."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def keep_freed_memory() -> None:
-    """Saves faulting the workspace in again. Only the main arena keeps blocks that large."""
+    """Saves faulting the workspace in again."""
     global _is_tuned
     if _IS_GLIBC:
         _is_tuned = True
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)  # never
 
