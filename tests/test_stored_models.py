@@ -1,4 +1,4 @@
-"""Stopped runs of every model, as release 0.2 stored them. Never remake these fixtures."""
+"""Stopped runs of every model, as releases 0.2 and 0.3 stored them. Never remake these fixtures."""
 
 import json
 import shutil
@@ -10,13 +10,15 @@ from tests.support import ROOT, assert_close, losses, vhred
 from vhred_jax import Decoding, Scoring
 
 FIXTURES = ROOT / "tests/fixtures/format_2_models"
+STORED = [FIXTURES / model for model in ("vhred", "vhcr", "hred", "lm")]
+STORED.append(ROOT / "tests/fixtures/format_3_models/attention")  # trained on the same dialogues
 
 
-@pytest.mark.parametrize("model", ["vhred", "vhcr", "hred", "lm"])
-def test_it_scores_replies_and_resumes_as_it_did(model, tmp_path):
-    expected = json.loads((FIXTURES / model / "expected.json").read_text())
+@pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
+def test_it_scores_replies_and_resumes_as_it_did(stored, tmp_path):
+    expected = json.loads((stored / "expected.json").read_text())
     dialogues = list(map(json.loads, (FIXTURES / "dialogues.jsonl").read_text().splitlines()))
-    run = vhred_jax.load(shutil.copytree(FIXTURES / model / "run", tmp_path / "run"))
+    run = vhred_jax.load(shutil.copytree(stored / "run", tmp_path / "run"))
 
     metrics = run.evaluate(run.select(split="validation"), Scoring(5, reply_metrics=False))
     assert_close({name: metrics[name] for name in expected["evaluate"]}, expected["evaluate"], rel=1e-4, abs=1e-5)
