@@ -99,7 +99,13 @@ _SIZED_LAYERS = ("vocabulary_size", "common_tokens", "embedding_size", "encoder_
 _SMALL_LAYERS = dict(zip(_SIZED_LAYERS, (1500, 1000, 64, 32, 64, 128), strict=True))
 _LARGE_LAYERS = dict(zip(_SIZED_LAYERS, (16_000, 2000, 192, 96, 192, 384), strict=True))
 # Where overfitting is the limit, these beat a GRU under a falling rate. Over two passes, averaging does not.
-_MANY_PASSES = {"decoder": "lstm", "schedule": "constant", "learning_rate": 4e-3, "weight_averaging": 0.999}
+_MANY_PASSES = {
+    "decoder": "lstm",
+    "schedule": "constant",
+    "learning_rate": 4e-3,
+    "weight_averaging": 0.999,
+    "rare_token_decay": 0.5,
+}
 _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     60_000: _SMALL_LAYERS | {"epochs": 8.0, "dropout": 0.3, "weight_decay": 0.3, "batch_tokens": 512},
     500_000: _MANY_PASSES | {"vocabulary_size": 4000, "epochs": 5.0, "dropout": 0.15, "weight_decay": 0.15},
@@ -109,10 +115,12 @@ _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
 }
 # What the best preset changes in each of those rows. The middle one is experiments/dailydialog/vhred.flags.
 _WIDER = {"decoder": "lstm", "encoder_size": 96, "decoder_size": 320}
-_LONG_STEPS = {"batch_tokens": 2048, "piece_tokens": 320, "learning_rate": 5e-3, "weight_averaging": 0.998}
+_MOGRIFIED = _WIDER | {"mogrifier_rounds": 2, "induction": True}
+_WIDEST = _MOGRIFIED | {"embedding_size": 160, "decoder_size": 448}
+_LONG_STEPS = {"batch_tokens": 2048, "piece_tokens": 320, "learning_rate": 5e-3, "warmup_fraction": 0.0325}
 _BEST_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
-    500_000: _WIDER | {"epochs": 7.0, "dropout": 0.25, "weight_decay": 0.25},
-    1_500_000: _WIDER | _LONG_STEPS | {"epochs": 8.0, "dropout": 0.17, "weight_decay": 0.17},
+    500_000: _MOGRIFIED | {"epochs": 7.0, "dropout": 0.25, "weight_decay": 0.25},
+    1_500_000: _WIDEST | _LONG_STEPS | {"epochs": 8.0, "dropout": 0.22, "weight_decay": 0.15},
     10_000_000: _WIDER | {"epochs": 3.0},
     math.inf: {"decoder": "lstm"},
 }
