@@ -28,9 +28,7 @@ def run(*arguments: object, typed: str = "", **environment: str) -> Finished:
     command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
     environment = os.environ | (ALLOCATOR if arguments[0] == BASELINE else {}) | environment
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        process = subprocess.Popen(
-            command, env=environment, stdin=subprocess.PIPE, stdout=out, stderr=err, text=True
-        )
+        process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=out, stderr=err, text=True)
         with process.stdin as stdin:  # type: ignore[union-attr]
             stdin.write(typed)
         _, status, usage = os.wait4(process.pid, 0)

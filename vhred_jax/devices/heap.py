@@ -18,7 +18,7 @@ _is_tuned = False
 
 
 def use_one_arena() -> None:
-    """Only the main arena keeps large blocks. This must come before any thread, whose arena later ones would inherit."""
+    """Only the main arena keeps large blocks. It must come before any thread, as later ones inherit its arena."""
     if _IS_GLIBC:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
