@@ -1,4 +1,4 @@
-"""Stopped runs of every model, as releases 0.2 and 0.3 stored them. Never remake these fixtures."""
+"""Stopped runs of every model, as releases 0.2 to 0.4 stored them. Never remake these fixtures."""
 
 import json
 import shutil
@@ -11,7 +11,8 @@ from vhred_jax import Decoding, Scoring
 
 FIXTURES = ROOT / "tests/fixtures/format_2_models"
 STORED = [FIXTURES / model for model in ("vhred", "vhcr", "hred", "lm")]
-STORED.append(ROOT / "tests/fixtures/format_3_models/attention")  # trained on the same dialogues
+# These were trained on the same dialogues.
+STORED += [ROOT / "tests/fixtures" / name for name in ("format_3_models/attention", "format_4_models/mogrifier")]
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)

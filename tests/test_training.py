@@ -202,6 +202,14 @@ def test_warm_starts(finished_run, train_flags, tmp_path):
     vhred(*train_flags, *frozen, f"--workdir={tmp_path}/x", "--tokenizer=subword").assert_refused("--tokenizer=word")
 
 
+def test_a_warm_start_that_adds_a_mogrifier_keeps_the_input_weights(finished_run, train_flags, tmp_path):
+    frozen = ["--steps=1", "--learning_rate=1e-30", f"--init_from={finished_run}"]
+    said = vhred(*train_flags, *frozen, "--mogrifier_rounds=1", f"--workdir={tmp_path}").err
+    assert "Fresh: decoder/rnn/gate_0." in said and "Left out" not in said
+    theirs, ours = (load_trained(each).params["decoder"]["rnn"] for each in (finished_run, tmp_path))
+    assert digest({"kernel": ours["input_kernel"], "bias": ours["input_bias"]}) == digest(theirs["input"])
+
+
 def test_the_papers_warm_start_of_vhred_from_hred(train_flags, tmp_path):
     shared = [flag for flag in train_flags if not flag.startswith("--kl_")]
     assert vhred(*shared, "--model=hred", "--steps=3", f"--workdir={tmp_path}/hred").status == 0

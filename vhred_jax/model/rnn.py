@@ -24,6 +24,9 @@ class CellCondition(NamedTuple):
     to_cell: jax.Array | None = None  # added to our cells' projections; joined to a Flax cell's input
     to_gate: jax.Array | None = None  # for a cell that gates its condition
 
+    def joined_to(self, projected: jax.Array) -> CellInput:
+        return CellInput(projected if self.to_cell is None else projected + self.to_cell, self.to_gate)
+
 
 class RnnOutput(NamedTuple):
     state: PyTree  # at every row
@@ -49,10 +52,7 @@ class Rnn(nn.Module):
             )
         if self.mogrifier_rounds:
             return self._mogrified(weights, inputs, cell_condition)
-        projected = self.style.dense(cell.projection_size, "input")(inputs)
-        if cell_condition.to_cell is not None:
-            projected += cell_condition.to_cell
-        return cell, weights, CellInput(projected, cell_condition.to_gate)
+        return cell, weights, cell_condition.joined_to(self.style.dense(cell.projection_size, "input")(inputs))
 
     @nn.nowrap
     def output(self, state: GruState | LstmState, selected: jax.Array | None) -> RnnOutput:
@@ -66,10 +66,8 @@ class Rnn(nn.Module):
         (rows, input_size), width = inputs.shape, self.cell.projection_size
         shapes = mogrifier.gate_shapes(input_size) | {"input_kernel": (input_size, width)}
         own = {name: self.param(name, self.style.matrix_initializer, shape) for name, shape in shapes.items()}
-        added = jnp.broadcast_to(self.param("input_bias", nn.initializers.zeros, (width,), jnp.float32), (rows, width))
-        if cell_condition.to_cell is not None:
-            added += cell_condition.to_cell
-        return mogrifier, weights | own, (inputs, CellInput(added, cell_condition.to_gate))
+        bias = self.param("input_bias", nn.initializers.zeros, (width,), jnp.float32)
+        return mogrifier, weights | own, (inputs, cell_condition.joined_to(jnp.broadcast_to(bias, (rows, width))))
 
     @nn.nowrap
     def _initial_recurrent(self, key: jax.Array, shape: tuple[int, int]) -> jax.Array:

@@ -44,6 +44,8 @@ def warm_start(fresh: Params, config: Config, fields: TurnFields, donor: Donor) 
     """`fresh`, with every part that the donor has in the same shape replaced by the donor's."""
     same_model = config.model == donor.config.model
     ours, theirs = flatten_dict(fresh, sep="/"), flatten_dict(_with_our_labels(donor.trained, fields), sep="/")
+    our_name = {_without_mogrifier(name): name for name in ours}
+    theirs = {our_name.get(_without_mogrifier(name), name): weights for name, weights in theirs.items()}
     shared = set(_SHARED_ACROSS_MODELS)
     if _SPEAKERS in ours and _SPEAKERS in theirs and ours[_SPEAKERS].shape[1] == theirs[_SPEAKERS].shape[1]:
         theirs[_SPEAKERS] = _by_name(ours[_SPEAKERS], fields.speakers, theirs[_SPEAKERS], donor.trained.fields.speakers)
@@ -69,6 +71,11 @@ def warm_start(fresh: Params, config: Config, fields: TurnFields, donor: Donor) 
         level = logging.WARNING if same_model else logging.INFO
         log.log(level, "Left out of %s: %s.", config.init_from, _listed(left_out, theirs))
     return unflatten_dict(ours | {name: theirs[name] for name in loaded}, sep="/")
+
+
+def _without_mogrifier(name: str) -> str:
+    """The weights of a cell's dense layer `input` are the cell's own under a Mogrifier, and mean the same."""
+    return name.replace("/input_kernel", "/input/kernel").replace("/input_bias", "/input/bias")
 
 
 def _by_name(fresh: np.ndarray, speakers: Categories, donated: np.ndarray, donors: Categories) -> np.ndarray:
