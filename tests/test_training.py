@@ -23,11 +23,13 @@ from tests.support import (
     vhred,
     write_jsonl,
 )
+from vhred_jax.config import OptimizerConfig
 from vhred_jax.corpus.records import Record
 from vhred_jax.devices.runner import program_of
 from vhred_jax.runs.checkpoints import Checkpoints, digest
 from vhred_jax.runs.folder import RunFolder
 from vhred_jax.runs.trained import load_trained
+from vhred_jax.training.optimizer import share_in_average
 from vhred_jax.training.train import train
 from vhred_jax.training.validation import Validator
 
@@ -174,6 +176,14 @@ def test_the_kept_weights_are_the_moving_average(finished_run, tmp_path):
     for ((before, _), (after, newest)), share in ((stored[:2], 9 / 13), (stored[2:], 0.5)):
         np.testing.assert_allclose(after, (1 - share) * before + share * newest, atol=1e-6)
     np.testing.assert_allclose(losses(tmp_path), losses(finished_run)[:13], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("lag", "decay", "age"), [(0.1, 0.9999, 200), (0.25, 0.9999, 500), (0.25, 0.98, 49)])
+def test_the_averages_mean_age_follows_the_lag_until_the_decay_limits_it(lag, decay, age):
+    config, average = OptimizerConfig(weight_averaging=decay, averaging_lag=lag), 0.0
+    for step, share in enumerate(share_in_average(config, np.arange(2000)).tolist(), 1):
+        average += share * (step - average)  # of weights that count the steps
+    assert 2000 - average == pytest.approx(age, rel=1e-3)
 
 
 def test_accumulation_gives_the_same_run(finished_run, train_flags, tmp_path):

@@ -114,6 +114,7 @@ class Config(BatchConfig, OptimizerConfig, LossConfig, ModelConfig, DataConfig):
             "variance_scale": ("latent_family", self.latent_family != "piecewise" or self.model == "vhcr"),
             "induction": ("attention_tokens", self.attention_tokens > 0),
             "rare_token_decay": ("weight_decay", self.weight_decay > 0),
+            "averaging_lag": ("weight_averaging", self.weight_averaging > 0),
             "bow_size": ("bow_weight", self.bow_weight > 0),
             "labels": ("model", self.has_context),
             "background": ("score_first_turn", self.score_first_turn),

@@ -30,6 +30,12 @@ def build_optimizer(
     )
 
 
+def share_in_average(config: OptimizerConfig, step: Array) -> jax.Array:
+    """Of the newest weights. It is larger early on, so that the average forgets the first weights."""
+    offset = 1 / config.averaging_lag
+    return jnp.maximum(1 - config.weight_averaging, (offset - 1) / (step + offset))
+
+
 def _weight_decay(config: OptimizerConfig) -> optax.GradientTransformation:
     """On matrices. Rare tokens are what a model memorises, so their rows may decay faster, and common ones' slower."""
 

@@ -23,7 +23,7 @@ from vhred_jax.model.build import SMALLEST_BATCH, build_model, initial_params
 from vhred_jax.model.terms import Terms
 from vhred_jax.objective.loss import Totals, totals_of
 from vhred_jax.parts.slots import LOSS_WEIGHTS, Parts
-from vhred_jax.training.optimizer import build_optimizer
+from vhred_jax.training.optimizer import build_optimizer, share_in_average
 
 
 class TrainState(NamedTuple):
@@ -86,9 +86,7 @@ class Learner:
         )
         average = state.average
         if average is not None:
-            # Early on it reaches back about a tenth of the steps so far, and so forgets the first weights.
-            newest = jnp.maximum(1 - self.optimizer.weight_averaging, 9 / (given.step + 10))
-            average = optax.incremental_update(params, average, newest)
+            average = optax.incremental_update(params, average, share_in_average(self.optimizer, given.step))
         carried = jax.tree.map(lambda each: jnp.where(jnp.isfinite(each), each, 0), carried)
         result = StepResult(totals, own_losses, norm, applied, jnp.asarray(stop_signal))
         return TrainState(params, optimizer_state, carried, average), result
