@@ -214,10 +214,13 @@ class Reference:
     def log_softmax(self, features):
         table = self.p["embedding" if self.config.output_layer == "tied" else "output_table"]
         logits, common = table @ features + self.p["output_bias"], self.config.common_tokens
+        temperature = self.config.calibration_temperature
         if "rare_vector" not in self.p:
-            return log_softmax(logits)
-        first = log_softmax(np.r_[logits[:common], self.p["rare_vector"] @ features + self.p["rare_bias"]])
-        return np.r_[first[:-1], first[-1] + log_softmax(logits[common:])]
+            return log_softmax(logits / temperature)
+        first = log_softmax(
+            np.r_[logits[:common], self.p["rare_vector"] @ features + self.p["rare_bias"]] / temperature
+        )
+        return np.r_[first[:-1], first[-1] + log_softmax(logits[common:] / temperature)]
 
     def nats(self, words, d, state=None, history=()):
         rows, state = self.decode(words, d, state, history)

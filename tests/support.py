@@ -76,8 +76,9 @@ VARIANTS = {
         "speakers": 2,
         "conditioning": "gated",
         "decoder_layers": 3,
+        "calibration_temperature": 1.3,
     },
-    "lm": {"model": "lm", "decoder_layers": 2, "weight_averaging": 0.9},
+    "lm": {"model": "lm", "decoder_layers": 2, "weight_averaging": 0.9, "averaging_lag": 0.3},
 }
 TOKENIZER = WhitespaceTokenizer(json.dumps(list("abcdefghi")).encode())
 

@@ -1,5 +1,6 @@
 """The training loss and its gradient, against the float64 reference."""
 
+import dataclasses
 import functools
 
 import jax
@@ -89,7 +90,8 @@ def draws_of(dialogue, turn):
 
 
 def reference_totals(config, params, dialogues):
-    reference, turns, of_g = Reference(config, params), [], []
+    in_training = dataclasses.replace(config, calibration_temperature=1.0)
+    reference, turns, of_g = Reference(in_training, params), [], []
     for number, dialogue in enumerate(map(TOKENIZER.encode, dialogues)):
 
         def drawn(name, turn, number=number):

@@ -109,7 +109,7 @@ def test_training_starts_from_the_unigram_distribution():
     learner = Learner.of(small_config(), 11, Parts())
     params = first_weights(learner, 0, tokenized([["a a b", "i a"]]))
     counts = np.array([0, 2, 3, 1, 0, 0, 0, 0, 0, 0, 1]) + 0.5
-    logits = learner.model.bind({"params": params}).output_layer.logits(np.zeros((1, 5), np.float32))
+    logits = learner.model.bind({"params": params}).output_layer().logits(np.zeros((1, 5), np.float32))
     np.testing.assert_allclose(softmax(logits[0]), counts / counts.sum(), rtol=1e-5)
 
 

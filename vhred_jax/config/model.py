@@ -64,6 +64,12 @@ class ModelConfig(Settings):
         "class: exact, and faster. 0 for one softmax over all tokens.",
         at_least=0,
     )
+    calibration_temperature: float = _model(
+        1.0,
+        "Outside training, the softmax's logits are divided by this. A little over 1 suits a model that overfits.",
+        at_least=0.5,
+        at_most=2,
+    )
     initializer: str = _model(
         "counted",
         "scaled: by fan-in, with output biases at the unigram log-probabilities. counted: the same, with embeddings "

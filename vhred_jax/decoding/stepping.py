@@ -93,7 +93,7 @@ class Stepping:
         self.initial, self._condition = self._bound().begin(context, z)
         # Whole groups from the start: padding the logits at every step would take a quarter of the time.
         spare = -model.vocabulary_size % _group_width(model.vocabulary_size)
-        self._output, self._ids = self._bound().output_layer.padded(spare), jnp.arange(model.vocabulary_size + spare)
+        self._output, self._ids = self._bound().output_layer().padded(spare), jnp.arange(model.vocabulary_size + spare)
         self._never = (self._ids >= known_tokens) | ((self._ids == UNKNOWN) & (not decoding.allow_unknown))
 
     def blank(self, *shape: int) -> jax.Array:

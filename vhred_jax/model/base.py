@@ -115,7 +115,8 @@ class BaseModel(nn.Module):
             inputs = jnp.where(is_dropped, UNKNOWN, grid.inputs)
             features, pointer, states = model.predict(layout, inputs, condition, state, own.masks)
             is_scored = (layout.position >= 0) & (scored_tokens[grid.reply] > 0)
-            nats = model.output_layer.nats(layout, features, grid.targets, is_scored, expects_sum=pointer is None)
+            output_layer = model.output_layer(noise.train)
+            nats = output_layer.nats(layout, features, grid.targets, is_scored, expects_sum=pointer is None)
             if pointer is not None:
                 nats = jnp.where(is_scored, pointer.mixed_nats(nats, grid.targets), 0)
             return layout.last(states), totals.at[grid.reply].add(nats)
@@ -135,14 +136,16 @@ class BaseModel(nn.Module):
     def table(self, name: str, rows: int, width: int) -> jax.Array:
         return self.param(name, self.style.table_initializer, (rows, width), jnp.float32)
 
-    @property
-    def output_layer(self) -> OutputLayer:
-        tokens, common = Softmax(self.output_table, self.output_bias), self.config.common_tokens
+    def output_layer(self, train: bool = False) -> OutputLayer:
+        """Training goes without the calibration, since it would only learn to undo it."""
+        temperature = 1.0 if train else self.config.calibration_temperature
+        tokens = Softmax(self.output_table / temperature, self.output_bias / temperature)
         if not self.has_rare_class:
             return OutputLayer(self.config.precision, tokens)
+        common = self.config.common_tokens
         first = Softmax(
-            jnp.concatenate([tokens.table[:common], self.rare_vector]),
-            jnp.concatenate([tokens.bias[:common], self.rare_bias]),
+            jnp.concatenate([tokens.table[:common], self.rare_vector / temperature]),
+            jnp.concatenate([tokens.bias[:common], self.rare_bias / temperature]),
         )
         return OutputLayer(self.config.precision, first, Softmax(tokens.table[common:], tokens.bias[common:]))
 

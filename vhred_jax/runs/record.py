@@ -51,6 +51,7 @@ VALUES_IN_OLDER_RUNS: dict[str, Any] = {
     "induction": False,
     "rare_token_decay": 0.0,
     "averaging_lag": 0.1,
+    "calibration_temperature": 1.0,
 }
 
 
