@@ -111,7 +111,7 @@ _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     500_000: _MANY_PASSES | {"vocabulary_size": 4000, "epochs": 5.0, "dropout": 0.15, "weight_decay": 0.15},
     1_500_000: _MANY_PASSES | {"epochs": 3.0, "dropout": 0.1, "weight_decay": 0.1},
     10_000_000: {},
-    math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "learning_rate": 5e-3, "batch_tokens": 4096},
+    math.inf: _LARGE_LAYERS | {"epochs": 1.0, "dropout": 0.0, "batch_tokens": 4096},
 }
 # What the best preset changes in each of those rows. The middle one is experiments/dailydialog/vhred.flags.
 _WIDER = {"decoder": "lstm", "encoder_size": 96, "decoder_size": 320}
