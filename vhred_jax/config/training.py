@@ -38,7 +38,7 @@ class OptimizerConfig(Settings):
         below=1,
     )
     averaging_lag: float = _training(
-        0.1, "That average's mean age is at most this share of the steps so far.", above=0, at_most=0.5
+        0.1, "The averaged weights' mean age is at most this share of the steps so far.", above=0, at_most=0.5
     )
     weight_decay: float = _training(0.05, "Decoupled weight decay on matrices.", at_least=0)
     rare_token_decay: float = _training(

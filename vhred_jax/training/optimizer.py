@@ -31,7 +31,7 @@ def build_optimizer(
 
 
 def share_in_average(config: OptimizerConfig, step: Array) -> jax.Array:
-    """Of the newest weights. It is larger early on, so that the average forgets the first weights."""
+    """The newest weights' share in the moving average. It is larger early on, so the first weights are forgotten."""
     offset = 1 / config.averaging_lag
     return jnp.maximum(1 - config.weight_averaging, (offset - 1) / (step + offset))
 
