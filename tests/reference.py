@@ -206,12 +206,23 @@ class Reference:
                 features = features + (affine(p["condition_to_output"], d) if mode == "every_step" else 0)
             if "attention" in self.p:
                 read, share, copied = self.attend(hidden, x, history)
-                rows.append(np.log(share * np.exp(self.log_softmax(features + read)) + copied))
+                rows.append(np.log(share * np.exp(self.log_softmax(features + read, hidden)) + copied))
             else:
-                rows.append(self.log_softmax(features))
+                rows.append(self.log_softmax(features, hidden))
         return np.array(rows), np.concatenate([state, *upper])
 
-    def log_softmax(self, features):
+    def log_softmax(self, features, hidden):
+        alone = self.one_softmax(features)
+        if "softmax_mixture" not in self.p:
+            return alone
+        p, common = self.p["softmax_mixture"], self.config.common_tokens
+        offsets = np.split(affine(p["offsets"], hidden), self.config.softmaxes)
+        mixed = softmax(affine(p["weights"], hidden)) @ np.exp([self.one_softmax(features + each) for each in offsets])
+        if "rare_vector" in self.p:
+            mixed[common:] = mixed[common:].sum() * softmax(alone[common:])
+        return np.log(mixed)
+
+    def one_softmax(self, features):
         table = self.p["embedding" if self.config.output_layer == "tied" else "output_table"]
         logits, common = table @ features + self.p["output_bias"], self.config.common_tokens
         temperature = self.config.calibration_temperature

@@ -77,6 +77,7 @@ VARIANTS = {
         "conditioning": "gated",
         "decoder_layers": 3,
         "calibration_temperature": 1.3,
+        "softmaxes": 3,
     },
     "lm": {"model": "lm", "decoder_layers": 2, "weight_averaging": 0.9, "averaging_lag": 0.3},
 }

@@ -37,7 +37,7 @@ VARIANTS = {
 VARIANTS["family_vhcr"] = VARIANTS["family_vhcr"] | {"free_bits": 1.0, "speaker_drop": 0.3}
 for name in ("family_vhcr", "family_hybrid", "gated_lstm_hred"):
     VARIANTS[name] = VARIANTS[name] | {"labels": "act,emotion"}
-VARIANTS["lm"] |= {"decoder_layers": 2, "mogrifier_rounds": 1}
+VARIANTS["lm"] |= {"decoder_layers": 2, "mogrifier_rounds": 1, "softmaxes": 2, "common_tokens": 0}
 VARIANTS["mogrified_gated_gru"] = {"conditioning": "gated", "mogrifier_rounds": 3}
 for name in ("twitter", "family_piecewise", "family_vhcr"):
     VARIANTS[name] = VARIANTS[name] | {"tuned_for": "accelerator"}

@@ -189,9 +189,9 @@ def test_a_step_too_large_for_the_device_fails_before_it_claims_the_folder(train
 
 def test_loading_is_strict(train_flags, paused_run):
     workdir, record = f"--workdir={paused_run}", json.loads((paused_run / "run.json").read_text())
-    (paused_run / "run.json").write_text(json.dumps(record | {"format_version": 6, "config": "anything"}))
+    (paused_run / "run.json").write_text(json.dumps(record | {"format_version": 7, "config": "anything"}))
     for command in (["evaluate"], train_flags):
-        vhred(*command, workdir).assert_refused("format 6", "format 5")
+        vhred(*command, workdir).assert_refused("format 7", "format 6")
     (paused_run / "run.json").write_text(json.dumps(record | {"config": record["config"] | {"model": "hred"}}))
     vhred("evaluate", workdir).assert_refused("does not fit", "prior/first/kernel")
     (paused_run / "tokenizer.model").write_text("[]")

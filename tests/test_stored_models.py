@@ -12,7 +12,10 @@ from vhred_jax import Decoding, Scoring
 FIXTURES = ROOT / "tests/fixtures/format_2_models"
 STORED = [FIXTURES / model for model in ("vhred", "vhcr", "hred", "lm")]
 # These were trained on the same dialogues.
-STORED += [ROOT / "tests/fixtures" / name for name in ("format_3_models/attention", "format_4_models/mogrifier")]
+STORED += [
+    ROOT / "tests/fixtures" / name
+    for name in ("format_3_models/attention", "format_4_models/mogrifier", "format_5_models/calibrated")
+]
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)

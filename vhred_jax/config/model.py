@@ -64,6 +64,12 @@ class ModelConfig(Settings):
         "class: exact, and faster. 0 for one softmax over all tokens.",
         at_least=0,
     )
+    softmaxes: int = _model(
+        1,
+        "Mix this many softmaxes, with weights from the decoder's state. Within the class of rare tokens, one serves.",
+        at_least=1,
+        at_most=16,
+    )
     calibration_temperature: float = _model(
         1.0,
         "Outside training, the softmax's logits are divided by this. A little over 1 suits a model that overfits.",

@@ -106,8 +106,8 @@ class Stepping:
         """The logits of what follows each row's `lengths` tokens, and the decoder's new states."""
         previous = tokens[jnp.arange(len(tokens)), lengths - 1]  # the last column is always the end token
         condition = rows_of(self._condition, requests)
-        features, pointer, states = self._bound().predict(OneStep(len(tokens)), previous, condition, states)
-        logits = self._output.logits(features)
+        features, components, pointer, states = self._bound().predict(OneStep(len(tokens)), previous, condition, states)
+        logits = self._output.logits(features, components)
         return pointer.mixed_logits(logits) if pointer else logits, states
 
     def restricted(self, requests: jax.Array, logits: jax.Array, tokens: jax.Array, lengths: jax.Array) -> jax.Array:

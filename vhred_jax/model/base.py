@@ -20,6 +20,7 @@ from vhred_jax.model.noise import DropoutMasks, Noise, Purpose, fold
 from vhred_jax.model.output import OutputLayer
 from vhred_jax.model.rnn import Stack
 from vhred_jax.model.segments import read_through
+from vhred_jax.model.softmax_mixture import Components, SoftmaxMixture
 from vhred_jax.model.terms import Context
 from vhred_jax.parts.slots import ModelParts
 
@@ -43,6 +44,7 @@ class Prediction(NamedTuple):
     """For each row, what decides the next token's probabilities."""
 
     features: Annotated[jax.Array, "rows features"]
+    components: Components | None  # of a mixture of softmaxes
     pointer: Pointer | None
     state: tuple[PyTree, ...]  # the decoder's
 
@@ -62,6 +64,7 @@ class BaseModel(nn.Module):
         self.embedding = self.table("embedding", size, config.embedding_size)
         self.decoder = Decoder(self.decoder_stack, config.conditioning, None if is_direct else features)
         self.attention = Attention(features, style, config.induction)
+        self.softmax_mixture = SoftmaxMixture(config.softmaxes, style)
         is_tied = config.output_layer == "tied"
         self.output_table = self.embedding if is_tied else self.table("output_table", size, features)
         self.output_bias = self.param("output_bias", nn.initializers.zeros, (size,), jnp.float32)
@@ -96,10 +99,12 @@ class BaseModel(nn.Module):
             embedded *= masks.decoder_input
         output_mask = 1.0 if masks is None else masks.decoder_output
         features, hidden, state = self.decoder(layout, embedded, condition.conditioning, initial, output_mask)
-        if condition.recent is None:
-            return Prediction(features, None, state)
-        attended, pointer = self.attention(jnp.asarray(self.embedding), hidden, embedded, condition.recent, layout)
-        return Prediction(features + attended, pointer, state)
+        pointer = None
+        if condition.recent is not None:
+            attended, pointer = self.attention(jnp.asarray(self.embedding), hidden, embedded, condition.recent, layout)
+            features += attended
+        components = self.softmax_mixture(features, hidden) if self.config.softmaxes > 1 else None
+        return Prediction(features, components, pointer, state)
 
     def reconstruct(
         self, batch: Batch, initial: PyTree, condition: DecoderCondition, noise: Noise
@@ -113,10 +118,10 @@ class BaseModel(nn.Module):
             layout, own = grid.layout, noise.of(grid.reply)
             is_dropped = own.drops(Purpose.WORD_DROP, model.config.word_drop, grid.position) & (grid.inputs != END)
             inputs = jnp.where(is_dropped, UNKNOWN, grid.inputs)
-            features, pointer, states = model.predict(layout, inputs, condition, state, own.masks)
+            features, components, pointer, states = model.predict(layout, inputs, condition, state, own.masks)
             is_scored = (layout.position >= 0) & (scored_tokens[grid.reply] > 0)
             output_layer = model.output_layer(noise.train)
-            nats = output_layer.nats(layout, features, grid.targets, is_scored, expects_sum=pointer is None)
+            nats = output_layer.nats(layout, features, components, grid.targets, is_scored, expects_sum=pointer is None)
             if pointer is not None:
                 nats = jnp.where(is_scored, pointer.mixed_nats(nats, grid.targets), 0)
             return layout.last(states), totals.at[grid.reply].add(nats)

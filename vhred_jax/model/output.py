@@ -2,7 +2,7 @@
 
 Token ids go by falling frequency. With two levels, the first chooses a common token or the class of all rare
 ones, and the second a token within that class. The probabilities still sum to one exactly, and scoring needs
-the large second level only for the few rows whose target is rare.
+the large second level only for the few rows whose target is rare. A mixture of softmaxes mixes the first level.
 """
 
 import dataclasses
@@ -14,7 +14,9 @@ import optax
 
 from vhred_jax.arrays import Array
 from vhred_jax.kernels.layouts import Layout, Packed
+from vhred_jax.kernels.rows import rows_of
 from vhred_jax.kernels.softmax import Chunking, Softmax, cross_entropy
+from vhred_jax.model.softmax_mixture import Components
 
 _RARE_CHUNKS = 8  # about one target in eight is rare
 
@@ -31,26 +33,39 @@ class OutputLayer:
         last = Softmax(jnp.pad(table, ((0, tokens), (0, 0))), jnp.pad(bias, (0, tokens), constant_values=-jnp.inf))
         return dataclasses.replace(self, rare=last) if self.rare else dataclasses.replace(self, first=last)
 
-    def logits(self, features: jax.Array) -> Annotated[jax.Array, "rows vocabulary"]:
+    def logits(
+        self, features: jax.Array, components: Components | None = None
+    ) -> Annotated[jax.Array, "rows vocabulary"]:
         """Log-probabilities, up to a constant in each row."""
-        first = self.first.logits(features, self.precision)
+        if components is None:
+            first = self.first.logits(features, self.precision)
+        else:
+            first = components.mixed_logits(self.first.logits(components.features, self.precision))
         if self.rare is None:
             return first
         within = jax.nn.log_softmax(self.rare.logits(features, self.precision))
         return jnp.concatenate([first[:, :-1], first[:, -1:] + within], axis=1)
 
     def nats(
-        self, layout: Layout, features: jax.Array, targets: Array, is_scored: jax.Array, expects_sum: bool
+        self,
+        layout: Layout,
+        features: jax.Array,
+        components: Components | None,
+        targets: Array,
+        is_scored: jax.Array,
+        expects_sum: bool,
     ) -> Annotated[jax.Array, "rows"]:
         """-log p(target), or zero where the row is not scored. `expects_sum` is a hint for speed: see `Chunking`."""
         if not isinstance(layout, Packed):
-            return jnp.where(
-                is_scored, optax.softmax_cross_entropy_with_integer_labels(self.logits(features), targets), 0
-            )
+            logits = self.logits(features, components)
+            return jnp.where(is_scored, optax.softmax_cross_entropy_with_integer_labels(logits, targets), 0)
         used, last = layout.shape.positions, len(self.first.bias) - 1  # the rows after those are always padding
-        features, targets, is_scored = features[:used], targets[:used], is_scored[:used]
+        features, components, targets, is_scored = rows_of((features, components, targets, is_scored), slice(used))
         how = Chunking(self.precision, layout.shape.tuning.softmax_rows, expects_sum)
-        nats = cross_entropy(how, self.first, features, jnp.minimum(targets, last), is_scored)
+        if components is None:
+            nats = cross_entropy(how, self.first, features, jnp.minimum(targets, last), is_scored)
+        else:
+            nats = _mixture_nats(how, self.first, components, jnp.minimum(targets, last), is_scored)
         if self.rare is not None:
             is_rare = is_scored & (targets >= last)
             # Rare ones first, so that the chunks after them are skipped.
@@ -63,3 +78,18 @@ class OutputLayer:
             within = cross_entropy(how, self.rare, *map(moved, (features, jnp.maximum(targets - last, 0), is_rare)))
             nats += within.at[place].get(unique_indices=True)
         return jnp.pad(nats, (0, layout.shape.rows - used))
+
+
+def _mixture_nats(
+    how: Chunking, softmax: Softmax, components: Components, targets: Array, is_scored: jax.Array
+) -> Annotated[jax.Array, "rows"]:
+    """The softmax takes each of a row's components as a row of its own."""
+    rows, count, width = components.features.shape
+    nats = cross_entropy(
+        how._replace(expects_sum=False),
+        softmax,
+        components.features.reshape(rows * count, width),
+        jnp.repeat(targets, count),
+        jnp.repeat(is_scored, count),
+    )
+    return jnp.where(is_scored, components.mixed_nats(nats.reshape(rows, count)), 0)

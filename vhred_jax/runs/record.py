@@ -10,7 +10,7 @@ from vhred_jax.parts.slots import REPLACED_FLAGS
 from vhred_jax.parts.stored import StoredParts
 from vhred_jax.version import __version__
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 IN_MEMORY = "<dialogues in memory>"  # as `data`
 IF_READ_DIFFERENTLY = (
     "If the files are the same, this release reads them differently. Write them out with the earlier release's "
@@ -52,6 +52,7 @@ VALUES_IN_OLDER_RUNS: dict[str, Any] = {
     "rare_token_decay": 0.0,
     "averaging_lag": 0.1,
     "calibration_temperature": 1.0,
+    "softmaxes": 1,
 }
 
 
