@@ -116,12 +116,12 @@ _DEFAULT_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
 # What the best preset changes in each of those rows. The middle one is experiments/dailydialog/vhred.flags.
 _WIDER = {"decoder": "lstm", "encoder_size": 96, "decoder_size": 320}
 _MOGRIFIED = _WIDER | {"mogrifier_rounds": 2, "induction": True}
-_WIDEST = _MOGRIFIED | {"embedding_size": 160, "decoder_size": 448}
-_LONG_STEPS = {"batch_tokens": 2048, "piece_tokens": 320, "learning_rate": 5e-3, "warmup_fraction": 0.026}
+_WIDEST = _MOGRIFIED | {"embedding_size": 160, "decoder_size": 448, "softmaxes": 3}
+_LONG_STEPS = {"batch_tokens": 2048, "piece_tokens": 320, "learning_rate": 5e-3, "warmup_fraction": 0.033}
 _CALIBRATED_AVERAGE = {"weight_averaging": 0.9995, "averaging_lag": 0.2, "calibration_temperature": 1.05}
 _BEST_BY_MOST_WORDS: dict[float, dict[str, Any]] = {
     500_000: _MOGRIFIED | {"epochs": 7.0, "dropout": 0.25, "weight_decay": 0.25},
-    1_500_000: _WIDEST | _LONG_STEPS | _CALIBRATED_AVERAGE | {"epochs": 10.0, "dropout": 0.27, "weight_decay": 0.15},
+    1_500_000: _WIDEST | _LONG_STEPS | _CALIBRATED_AVERAGE | {"epochs": 8.0, "dropout": 0.27, "weight_decay": 0.15},
     10_000_000: _WIDER | {"epochs": 3.0},
     math.inf: {"decoder": "lstm"},
 }
