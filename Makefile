@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-all lint
 
 install: .venv/installed
 
@@ -18,7 +19,10 @@ demo: install
 	$(BIN)/vhred generate --workdir=$(DEMO) --input=data/samples/contexts.jsonl --samples=3 --temperature=0.7
 
 test: install
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+	$(PYTEST) -m 'not slow'
+
+test-all: install
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,10 @@
+import functools
+import gc
 import importlib.metadata
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -13,6 +16,8 @@ os.environ |= {"JAX_PLATFORMS": os.environ.get("VHRED_TEST_PLATFORM", "cpu"), "J
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer knows
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"  # compiles a third sooner
+    os.environ["XLA_FLAGS"] += " --xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+gc.set_threshold(100_000)  # tracing makes so many objects that collecting at the usual rate slows it
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +41,34 @@ def _forget_programs():
 
     program_of.cache_clear()
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def _share_steps(request):
+    """Most tests train the same small model, whose step takes longer to trace than to run.
+
+    A test that patches anything, or has parts of its own, gets a new step, as every real run does.
+    """
+    from vhred_jax.devices.parallel import Program
+
+    def program(step, devices, precision, options, is_step):
+        learner = step.__self__
+        if "monkeypatch" in request.fixturenames or learner.parts.named():
+            return Program(step, devices, precision, options, is_step)
+        return _shared_step(learner.model, learner.loss, learner.optimizer, tuple(devices), tuple(options.items()))
+
+    with mock.patch("vhred_jax.training.stepper.Program", program):
+        yield
+
+
+@functools.lru_cache(8)
+def _shared_step(model, loss, optimizer, devices, options):
+    from vhred_jax.devices.parallel import Program
+    from vhred_jax.parts.slots import Parts
+    from vhred_jax.training.step import Learner
+
+    learner = Learner(model, loss, optimizer, Parts(), len(devices))
+    return Program(learner.step, devices, model.config.precision, dict(options), is_step=True)
 
 
 @pytest.fixture(scope="session")

@@ -52,7 +52,7 @@ def test_the_shared_run_is_on_both_sides_of_its_kl_floor(finished_run):
     assert min(kl) < floor < max(kl)
 
 
-@pytest.mark.parametrize("devices", [2, 4, 8])
+@pytest.mark.parametrize("devices", [2, pytest.param(4, marks=pytest.mark.slow), 8])
 def test_any_number_of_devices_gives_the_same_run(finished_run, train_flags, tmp_path, devices):
     outcome = outcome_of(launch(*train_flags, f"--workdir={tmp_path}", devices=devices))
     assert outcome.status == 0, outcome.err
@@ -84,6 +84,7 @@ def test_two_processes_give_the_one_process_run_and_one_writes(finished_run, tra
     assert_same_run(tmp_path / "first", finished_run)
 
 
+@pytest.mark.slow
 def test_hosts_without_a_common_disk_find_the_run_in_any_order(finished_run, train_flags, tmp_path):
     config, disks = RunFolder(finished_run).read_record().config, [tmp_path / "empty", tmp_path / "run"]
     train(config, prepared(config.data), disks[1], pause_at=13)
@@ -100,6 +101,7 @@ def test_hosts_without_a_common_disk_find_the_run_in_any_order(finished_run, tra
         assert (status, "see different runs or checkpoints" in said) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_warm_start_needs_its_donor_on_one_host_only(finished_run, train_flags, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     disks = [tmp_path / "first", tmp_path / "second"]
@@ -132,6 +134,7 @@ def test_slurm_tasks_use_every_gpu(monkeypatch, tasks, rank, more, expected):
     assert initialize.call_args.kwargs["local_device_ids"] == expected
 
 
+@pytest.mark.slow
 def test_two_processes_survive_a_signal_and_the_death_of_either(train_flags, tmp_path):
     command = [*train_flags, "--steps=100000", "--patience=9999", "--validate_every=50"]
     for victim, number in [(1, signal.SIGTERM), (1, signal.SIGKILL), (0, signal.SIGKILL)]:

@@ -251,7 +251,7 @@ def test_a_model_that_never_saw_a_first_turn_refuses_to_write_one():
         replies(*random_model(score_first_turn=False), [["a"], []])
 
 
-@pytest.mark.parametrize("family", ["gaussian", "piecewise"])
+@pytest.mark.parametrize("family", ["gaussian", pytest.param("piecewise", marks=pytest.mark.slow)])
 def test_different_z_give_different_greedy_replies(tmp_path, family):
     answers = {"green tea with honey", "just some cold water", "black coffee no sugar", "orange juice for me"}
     dialogues = [["what will you drink ?", answer] for answer in sorted(answers)]

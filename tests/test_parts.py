@@ -62,6 +62,7 @@ def test_the_examples_are_recorded_and_logged_and_learn(run):
     assert losses(run.folder.path)[-1] < losses(run.folder.path)[0]
 
 
+@pytest.mark.slow
 def test_they_resume_exactly_and_on_other_devices(run, command, corpus_file, tmp_path):
     own = run.record.parts.restored(load_parts(EXAMPLES), run, for_training=True)
     train(run.config, prepared(corpus_file), tmp_path / "same", pause_at=7, parts=own)
@@ -265,6 +266,7 @@ def test_too_many_samples_are_refused(finished_run):
     vhred("evaluate", f"--workdir={finished_run}", "--importance_samples=1000000000").assert_refused("at most")
 
 
+@pytest.mark.slow
 def test_64_bit_jax_gives_the_same_run(finished_run, train_flags, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_ENABLE_X64", "1")
     assert outcome_of(launch(*train_flags, f"--workdir={tmp_path}/run")).status == 0

@@ -61,6 +61,7 @@ def test_resuming_ends_where_an_undisturbed_run_ends(paused_run, finished_run, c
     assert ending_of(paused_run) == ending_of(finished_run)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments(train_flags, longer_run, tmp_path):
     kills = kill_and_resume([*train_flags[1:], *LONGER], tmp_path, kills=4, last_step=400, seed=0)
     assert len(kills) == 4

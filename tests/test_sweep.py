@@ -63,6 +63,7 @@ def test_a_sweep_skips_resumes_and_reports_what_did_not_fail(finished_run, stopp
     assert "perplexity" in out.lower()
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_has_its_run_save_and_starts_no_other(corpus_file, tmp_path):
     (tmp_path / "long.flags").write_text("\n".join([*SMALL_RUN, "--steps=100000", "--patience=100000"]))
     process = launch("sweep", f"--data={corpus_file}", f"--out={tmp_path}", tmp_path / "long.flags")

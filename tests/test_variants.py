@@ -32,7 +32,9 @@ def test_every_family_is_a_variant():
     )
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    "variant", [name if name in ("hred", "lm") else pytest.param(name, marks=pytest.mark.slow) for name in VARIANTS]
+)
 def test_a_variant_trains_resumes_scores_and_replies(variant, named_chats, tmp_path):
     (data, named), flagfile = named_chats, tmp_path / "variant.flags"
     flagfile.write_text("\n".join([*SMALL_RUN[1:], "--steps=20"]))
