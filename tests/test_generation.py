@@ -66,8 +66,9 @@ def test_greedy_takes_the_likeliest_token_at_each_step(decoder, conditioning):
         assert is_greedy(reference, reply, reference.context_after(TOKENIZER.encode(context)), 6)
 
 
-def test_a_stacked_decoder_that_copies_gives_each_reply_the_cost_that_scoring_gives_it():
-    model, params = random_model(**VARIANTS["hred"])
+@pytest.mark.parametrize("common_tokens", [6, 0])
+def test_a_decoder_that_copies_and_mixes_softmaxes_gives_each_reply_the_cost_that_scoring_gives_it(common_tokens):
+    model, params = random_model(**VARIANTS["hred"], common_tokens=common_tokens)
     params["attention"]["token_bias"] += 4  # so that copies matter
     reference, contexts = Reference(model.config, params), [[], *letters(4)]
     found = generated(writer_of(model, params), contexts, method="beam", max_length=6, turns=2, **UNCONSTRAINED)
