@@ -47,7 +47,7 @@ def _forget_programs():
 def _share_steps(request):
     """Most tests train the same small model, whose step takes longer to trace than to run.
 
-    A test that patches anything, or has parts of its own, gets a new step, as every real run does.
+    A test that uses `monkeypatch`, or has parts of its own, gets a new step, as every real run does.
     """
     from vhred_jax.devices.parallel import Program
 
